@@ -1,0 +1,40 @@
+"""The headless program: picks the command, and turns a refusal into a message and exit status 2."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from runner.cli import compare, presets, run, runs, show
+from runner.cli.output import ExitStatus, say
+from runner.errors import Refusal, nearest
+
+COMMANDS = {"presets": presets.main, "runs": runs.main, "show": show.main, "compare": compare.main}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        _check_encoding(words)
+        if not words or words[0].startswith("-"):
+            return run.main(words)
+        if words[0] not in COMMANDS:
+            hint = nearest(words[0], COMMANDS, f"To run a preset, write --preset {words[0]}.")
+            raise Refusal(f"There is no command {words[0]!r}. {hint}")
+        return COMMANDS[words[0]](words[1:])
+    except Refusal as refusal:
+        say(f"vidbench: {refusal}")
+        return ExitStatus.REFUSED
+    except KeyboardInterrupt:
+        return ExitStatus.INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. This keeps Python from complaining as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.OK
+
+
+def _check_encoding(words: list[str]) -> None:
+    for word in words:
+        try:
+            word.encode()
+        except UnicodeEncodeError:
+            raise Refusal(f"The argument {word!a:.80} is not UTF-8 text. Check the terminal's encoding.") from None

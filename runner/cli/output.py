@@ -1,0 +1,32 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import sys
+from contextlib import suppress
+from enum import IntEnum
+
+import msgspec
+from rich.console import Console, RenderableType
+
+from runner.results.text import printable
+
+_UNWRAPPED_COLUMNS = 1000
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    FAILED = 1
+    REFUSED = 2
+    INTERRUPTED = 130
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # A terminal that has gone must not cost the run.
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode(), flush=True)
+
+
+def print_rich(renderable: RenderableType) -> None:
+    Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS).print(renderable)

@@ -1,0 +1,77 @@
+"""Shows a run's progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from runner import events
+from runner.cli.output import say
+from runner.events import Event
+from runner.results.progress import describe_compile, memory_now, progress
+from runner.results.state import RunState
+from runner.results.terminal import plain
+from runner.results.text import clock, number
+from runner.supervisor.run import Observer
+
+
+@contextmanager
+def show_progress() -> Iterator[Observer]:
+    if not sys.stderr.isatty():
+        yield _plain_lines()
+        return
+    columns = (TextColumn("{task.description}", markup=False), TextColumn("{task.fields[figures]}", markup=False))
+    bar = Progress(
+        SpinnerColumn(), columns[0], BarColumn(None), columns[1], console=Console(stderr=True), transient=True
+    )
+    task = bar.add_task("", figures="")
+
+    def update(event: Event, state: RunState) -> None:
+        now = progress(state)
+        bar.update(
+            task, description=now.activity, completed=now.steps_done, total=now.steps_total, figures=_figures(state)
+        )
+        with suppress(OSError):
+            _announce(event, lambda line: bar.console.print(plain(line)))
+
+    bar.start()
+    try:
+        yield update
+    finally:
+        with suppress(OSError):
+            bar.stop()
+
+
+def _plain_lines() -> Observer:
+    last_activity = "queued"
+
+    def print_changes(event: Event, state: RunState) -> None:
+        nonlocal last_activity
+        _announce(event, say)
+        if (activity := progress(state).activity) != last_activity:
+            last_activity = activity
+            elapsed = clock(event.at - (state.started_at or event.at))
+            say(f"[{elapsed}] {activity}  {_figures(state)}".rstrip())
+
+    return print_changes
+
+
+def _announce(event: Event, print_line: Callable[[str], None]) -> None:
+    if isinstance(event, events.RunQueued):
+        print_line(f"Run {event.id}: {event.preset} on {event.world_size} rank{'s' * (event.world_size > 1)}")
+    elif isinstance(event, events.Recompiled | events.GraphBroke):
+        print_line(describe_compile(event))
+
+
+def _figures(state: RunState) -> str:
+    step_ms, seconds_left = state.median_step_ms(), progress(state).seconds_left
+    loads = [load for samples in state.gpu_samples.values() if (load := samples[-1].utilization_percent) is not None]
+    parts = (
+        step_ms is not None and f"{number(step_ms)} ms/step",
+        seconds_left is not None and f"{clock(seconds_left)} left",
+        memory_now(state),
+        loads and f"GPU {sum(loads) / len(loads):.0f}%",
+    )
+    return "  ".join(part for part in parts if isinstance(part, str) and part)

@@ -1,0 +1,39 @@
+"""Where vidbench keeps things."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+# Found from this file, not by import: the working folder may have a `presets` of its own.
+INSTALL_ROOT = Path(__file__).resolve().parent.parent
+SHIPPED_PRESETS = INSTALL_ROOT / "presets"
+
+
+def home() -> Path:
+    return Path(os.environ.get("VIDBENCH_HOME") or user_data_path("vidbench")).expanduser().absolute()
+
+
+def runs_folder() -> Path:
+    return home() / "runs"
+
+
+def user_presets_folder() -> Path:
+    return home() / "presets"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def child_environment() -> dict[str, str]:
+    """The environment in which `python -m runner…` finds this copy of vidbench, whatever the working folder holds."""
+    search_path = [*filter(None, [os.environ.get("PYTHONPATH")]), str(INSTALL_ROOT)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), "PYTHONSAFEPATH": "1"}

@@ -1,0 +1,72 @@
+"""How far a run has come, in the words that both the headless display and the dashboard use."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from runner import events
+from runner.results.state import RunState
+from runner.results.text import gib
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    steps_done: int
+    steps_total: int
+    seconds_left: float | None
+
+
+def progress(state: RunState) -> Progress:
+    steps, repeats = state.settings.get("num_inference_steps", 0), state.settings.get("repeats", 0)
+    done = sum(map(len, state.timed_steps()))
+    return Progress(_activity(state, steps, repeats), done, steps * repeats, _seconds_left(state, done, steps, repeats))
+
+
+def memory_now(state: RunState) -> str:
+    """The fullest rank's peak in its current phase."""
+    readings = [rank.memory for rank in state.ranks.values() if rank.memory]
+    if on_device := [reading.allocated_bytes for reading in readings if reading.allocated_bytes is not None]:
+        return f"{gib(max(on_device))} GiB"
+    on_host = [reading.host_bytes for reading in readings if reading.host_bytes is not None]
+    return f"{gib(max(on_host))} GiB RAM" if on_host else ""
+
+
+def describe_compile(event: events.Compiled | events.Recompiled | events.GraphBroke) -> str:
+    step = "" if event.step is None else f" step {event.step + 1}"
+    repeat = "" if event.repeat is None else f" of repeat {event.repeat + 1}"
+    where = f"rank {event.rank}, {event.phase}{step}{repeat}"
+    if isinstance(event, events.Compiled):
+        return (
+            f"{'compiled' if event.graphs else 'traced or tuned'} {event.function} in {event.seconds:.1f} s ({where})"
+        )
+    kind = "recompile of" if isinstance(event, events.Recompiled) else "graph break in"
+    return f"{kind} {event.function} ({where}): {event.reason}"
+
+
+def _activity(state: RunState, steps: int, repeats: int) -> str:
+    if state.finished:
+        return state.status
+    if state.status == "queued":
+        return f"waiting for {', '.join(state.waiting_behind)}" if state.waiting_behind else "queued"
+    lead = state.lead
+    if lead.phase == "start":
+        return "starting workers"
+    if lead.phase == "warmup":
+        compiling = state.effective.get("compile_mode", "none") != "none"
+        name = "warm-up and compile" if compiling else "warm-up"
+        return f"{name} {len(state.slowest_steps(None))}/{state.settings['warmup_steps']}"
+    if lead.repeat is None:
+        return lead.phase
+    step = f" {len(state.slowest_steps(lead.repeat))}/{steps}" if lead.phase == "denoise" else ""
+    return f"repeat {lead.repeat + 1}/{repeats}: {lead.phase}{step}"
+
+
+def _seconds_left(state: RunState, done: int, steps: int, repeats: int) -> float | None:
+    step_ms = state.median_step_ms()
+    if step_ms is None or state.finished:
+        return None
+    seconds = (steps * repeats - done) * step_ms / 1000
+    for phase in ("encode", "decode"):
+        if seen := [ended.seconds for ended in state.phases if ended.phase == phase and ended.rank == 0]:
+            seconds += (repeats - len(seen)) * median(seen)
+    return seconds

@@ -1,0 +1,34 @@
+"""A report as plain data, which the terminal, the dashboard and the exports each draw in their own way."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+    def transposed(self) -> "Table":
+        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
+        return Table(header, rows)
+
+
+@dataclass(frozen=True)
+class Section:
+    """All of it is plain text, never markup."""
+
+    title: str
+    table: Table | None = None
+    points: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.points or self.commands or (self.table and self.table.rows))
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    lead: list[str]
+    sections: list[Section]

@@ -1,0 +1,78 @@
+"""The report of a single run."""
+
+from runner.results.figures import known_figures
+from runner.results.report import Report, Section, Table
+from runner.results.result import Cause, CompileIncident, Result
+from runner.results.text import gib, number
+
+_TOP_KERNELS = 10
+_INCIDENTS_SHOWN = 10
+
+
+def run_report(result: Result) -> Report:
+    labels = f" ({', '.join(result.labels)})" if result.labels else ""
+    lead = [
+        f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}.",
+        *([describe_failure(result.error)] if result.error else []),
+        f"Output check: {result.check.verdict}.",
+    ]
+    figures = [[figure.heading, figure.text(result)] for figure in known_figures([result])]
+    sections = [
+        Section("", Table(["Figure", "Value"], figures)),
+        Section("GPUs, during the timed repeats", _gpu_table(result)),
+        Section("Recompiles", points=_incident_lines(result.recompiles)),
+        Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
+        Section("Top kernels", kernel_table(result)),
+        Section("Warnings", points=result.warnings),
+        Section("Files", points=[result.folder]),
+    ]
+    return Report(f"{result.preset}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+
+
+def describe_failure(cause: Cause) -> str:
+    return f"{'The run' if cause.rank is None else f'Rank {cause.rank}'} failed in {cause.phase}: {cause.message}"
+
+
+def kernel_table(result: Result) -> Table:
+    profile = result.profile
+    rows = (
+        [
+            [
+                kernel.name[:80],
+                str(kernel.calls),
+                number(kernel.total_ms / profile.steps),
+                f"{kernel.total_ms / profile.total_ms:.1%}",
+            ]
+            for kernel in profile.kernels[:_TOP_KERNELS]
+        ]
+        if profile
+        else []
+    )
+    return Table(["Kernel", "Calls", "ms a step", "Share"], rows)
+
+
+def _gpu_table(result: Result) -> Table:
+    rows = [
+        [
+            str(card.gpu),
+            number(card.mean_utilization_percent),
+            number(card.mean_power_w),
+            number(card.mean_sm_clock_mhz),
+            number(card.max_temperature_c),
+            gib(card.max_memory_used_bytes),
+            ", ".join(card.throttle_reasons),
+        ]
+        for card in result.gpus
+        if card.samples
+    ]
+    return Table(["GPU", "Load, %", "Power, W", "Clock, MHz", "Hottest, °C", "Used, GiB", "Throttled by"], rows)
+
+
+def _incident_lines(incidents: list[CompileIncident]) -> list[str]:
+    lines = [
+        f"{incident.function}, rank {incident.rank}, {incident.phase}"
+        f"{'' if incident.step is None else f' step {incident.step + 1}'}: {incident.reason}"
+        for incident in incidents[:_INCIDENTS_SHOWN]
+    ]
+    hidden = len(incidents) - len(lines)
+    return [*lines, f"and {hidden} more in result.json"] if hidden else lines

@@ -1,0 +1,105 @@
+"""The fold from events to the state of a run. The progress bar, the dashboard and `result.json` all read this."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from runner import events
+from runner.events import Event, Memory, Phase, Status
+
+
+@dataclass
+class RankState:
+    phase: Phase = "start"
+    repeat: int | None = None
+    phase_started_at: float | None = None
+    memory: Memory | None = None
+    finished: bool = False
+    # Step times by repeat; the warm-up's are under None.
+    step_ms: dict[int | None, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+
+@dataclass
+class RunState:
+    queued: events.RunQueued | None = None
+    status: Status = "queued"
+    waiting_behind: list[str] = field(default_factory=list)
+    started_at: float | None = None
+    last_event_at: float | None = None
+    effective: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    ranks: dict[int, RankState] = field(default_factory=lambda: defaultdict(RankState))
+    phases: list[events.PhaseEnded] = field(default_factory=list)
+    memory_samples: list[events.StepEnded | events.PhaseEnded] = field(default_factory=list)
+    gpu_samples: dict[int, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
+    compile_events: list[events.Compiled | events.Recompiled | events.GraphBroke] = field(default_factory=list)
+    profiles: list[events.Profiled] = field(default_factory=list)
+    first_failure: events.Failed | None = None
+
+    def apply(self, event: Event) -> None:
+        self.last_event_at = event.at
+        match event:
+            case events.RunQueued():
+                self.queued, self.effective = event, dict(event.effective)
+            case events.RunWaiting():
+                self.waiting_behind = event.behind
+            case events.RunStarted():
+                self.status, self.started_at, self.environment = "running", event.at, event.environment
+            case events.RunEnded():
+                self.status = event.status
+            case events.Observed():
+                self.effective |= event.facts
+            case events.GpuSample():
+                self.gpu_samples[event.gpu].append(event)
+            case events.PhaseStarted():
+                rank = self.ranks[event.rank]
+                rank.phase, rank.repeat, rank.phase_started_at = event.phase, event.repeat, event.at
+            case events.PhaseEnded():
+                self.phases.append(event)
+                self._note_memory(event)
+            case events.StepEnded():
+                self.ranks[event.rank].step_ms[event.repeat].append(event.ms)
+                self._note_memory(event)
+            case events.RankFinished():
+                self.ranks[event.rank].finished = True
+            case events.Compiled() | events.Recompiled() | events.GraphBroke():
+                self.compile_events.append(event)
+            case events.Profiled():
+                self.profiles.append(event)
+            case events.Failed():
+                # When one rank fails its peers soon do too, and their messages may arrive first.
+                if self.first_failure is None or event.at < self.first_failure.at:
+                    self.first_failure = event
+
+    def _note_memory(self, event: events.StepEnded | events.PhaseEnded) -> None:
+        self.ranks[event.rank].memory = event.memory
+        self.memory_samples.append(event)
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.queued.settings if self.queued else {}
+
+    @property
+    def lead(self) -> RankState:
+        """Rank 0, the only one that goes through every phase."""
+        return self.ranks.get(0) or RankState()
+
+    def slowest_steps(self, repeat: int | None) -> list[float]:
+        """Each step's time on the slowest rank, for the steps that every rank has reported."""
+        if self.queued is None or len(self.ranks) < self.queued.world_size:
+            return []
+        by_rank = [rank.step_ms.get(repeat, []) for rank in self.ranks.values()]
+        return [max(times) for times in zip(*by_rank, strict=False)]
+
+    def timed_steps(self) -> list[list[float]]:
+        repeats = sorted(repeat for repeat in self.lead.step_ms if repeat is not None)
+        return [steps for repeat in repeats if (steps := self.slowest_steps(repeat))]
+
+    def median_step_ms(self) -> float | None:
+        steps = [ms for repeat in self.timed_steps() for ms in repeat]
+        return median(steps) if steps else None

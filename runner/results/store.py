@@ -1,0 +1,103 @@
+"""Run folders: making one, reading one, listing them, and finding the one that a user means."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.errors import Refusal, nearest
+from runner.events import FORMAT
+from runner.home import runs_folder, write_atomically
+from runner.results.journal import JOURNAL, JournalReader
+from runner.results.result import Result
+from runner.results.summarize import summarize
+from runner.settings.values import canonical
+
+RESULT = "result.json"
+LOG = "run.log"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class History:
+    """The runs that open, newest first, and a message for each that does not."""
+
+    results: list[Result]
+    problems: list[str]
+
+
+def new_run_folder() -> Path:
+    folder = runs_folder() / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise Refusal(f"{folder} cannot be made: {error.strerror}. Point VIDBENCH_HOME somewhere writable.") from None
+    return folder
+
+
+def save_result(result: Result) -> None:
+    write_atomically(Path(result.folder, RESULT), msgspec.json.format(msgspec.json.encode(result)) + b"\n")
+
+
+def open_run(folder: Path) -> Result:
+    """The stored result, or for a run without one, what its journal holds so far."""
+    try:
+        if not (folder / RESULT).exists():
+            reader = JournalReader(folder)
+            reader.catch_up()
+            return summarize(reader.state, folder)
+        stored = (folder / RESULT).read_bytes()
+        if (version := msgspec.json.decode(stored, type=_Versioned).format) > FORMAT:
+            raise Refusal(f"The run in {folder} has format {version}, and this vidbench reads up to {FORMAT}. Upgrade.")
+        return replace(msgspec.json.decode(stored, type=Result), folder=str(folder))
+    except (OSError, ValueError) as error:
+        raise Refusal(f"The run in {folder} cannot be read: {error}.") from None
+
+
+def run_folders() -> list[Path]:
+    return [folder for folder in runs_folder().glob("*") if _holds_run(folder)]
+
+
+def load_history() -> History:
+    results, problems = [], []
+    for folder in run_folders():
+        try:
+            results.append(open_run(folder))
+        except Refusal as refusal:
+            problems.append(str(refusal))
+    return History(sorted(results, key=lambda result: result.created_at, reverse=True), problems)
+
+
+def find_run(wanted: str) -> Result:
+    """`wanted` is a run id, a run folder, a preset (its latest successful run) or the start of an id."""
+    for folder in (runs_folder() / wanted, Path(wanted).expanduser() if wanted.startswith("~/") else Path(wanted)):
+        if wanted and _holds_run(folder):
+            return open_run(folder.resolve())
+    results = load_history().results
+    if of_preset := [result for result in results if canonical(result.preset) == canonical(wanted)]:
+        for result in of_preset:
+            if result.status == "ok":
+                return result
+        raise Refusal(f"{wanted} has no successful run. Its latest is {of_preset[0].id} ({of_preset[0].status}).")
+    matches = sorted(folder for folder in run_folders() if wanted and folder.name.startswith(wanted))
+    if len(matches) > 1:
+        examples = ", ".join(folder.name for folder in matches[-3:])
+        raise Refusal(f"{len(matches)} runs start with {wanted!r}, such as {examples}. Give more of the id.")
+    if not matches:
+        hint = nearest(wanted, {result.preset for result in results}, "`python -m runner runs` lists them.")
+        raise Refusal(f"There is no run {wanted!r}. {hint}")
+    return open_run(matches[0])
+
+
+def _holds_run(folder: Path) -> bool:
+    """A journal is empty for an instant while its run is being made."""
+    try:
+        return (folder / RESULT).is_file() or (folder / JOURNAL).stat().st_size > 0
+    except OSError:
+        return False

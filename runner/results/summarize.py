@@ -1,0 +1,145 @@
+"""Derives a run's result from its state."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, TypeVar
+
+import msgspec
+
+from runner import events
+from runner.results.result import Cause, Check, CompileIncident, GpuRecord, PhaseRecord, Result
+from runner.results.state import RunState
+
+Number = TypeVar("Number", int, float)
+
+TIMED_PHASES = ("encode", "denoise", "decode")
+
+
+def summarize(state: RunState, folder: Path) -> Result:
+    run = state.queued
+    if run is None:
+        raise ValueError("its journal does not start with the run's settings")
+    repeat_s = _repeat_seconds(state, run.world_size)
+    typical = {name: median(seconds) if seconds else None for name, seconds in repeat_s.items()}
+    timed = [sample for sample in state.memory_samples if sample.repeat is not None]
+    denoising = [sample for sample in timed if isinstance(sample, events.StepEnded) or sample.phase == "denoise"]
+    failure = state.first_failure
+    return Result(
+        format=events.FORMAT,
+        id=run.id,
+        preset=run.preset,
+        folder=str(folder),
+        status=state.status,
+        created_at=run.at,
+        command=run.command,
+        labels=labels(state.effective),
+        notices=run.notices,
+        settings=run.settings,
+        effective=state.effective | {"graphs_compiled": _per_rank_total(state, "graphs") or 0},
+        world_size=run.world_size,
+        step_ms=state.timed_steps(),
+        warmup_step_ms=state.slowest_steps(None),
+        median_step_ms=state.median_step_ms(),
+        repeat_s=repeat_s,
+        load_s=_phase_seconds(state, "load"),
+        warmup_s=_phase_seconds(state, "warmup"),
+        compile_s=_per_rank_total(state, "seconds"),
+        encode_s=typical["encode"],
+        denoise_s=typical["denoise"],
+        decode_s=typical["decode"],
+        save_s=_phase_seconds(state, "save"),
+        total_s=typical["total"],
+        peak_memory_bytes=_largest(sample.memory.allocated_bytes for sample in timed),
+        peak_denoise_memory_bytes=_largest(sample.memory.allocated_bytes for sample in denoising),
+        peak_reserved_bytes=_largest(sample.memory.reserved_bytes for sample in timed),
+        peak_host_bytes=_largest(sample.memory.host_bytes for sample in timed),
+        phases=[
+            PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))
+            for ended in state.phases
+        ],
+        gpus=[_gpu_record(gpu, timed_gpu_samples(state, gpu)) for gpu in sorted(state.gpu_samples)],
+        recompiles=_incidents(state, events.Recompiled),
+        graph_breaks=_incidents(state, events.GraphBroke),
+        profile=min(state.profiles, key=lambda profile: profile.rank, default=None),
+        check=Check(),
+        warnings=[],
+        error=Cause(failure.rank, failure.phase, failure.message) if failure else None,
+        environment=state.environment,
+    )
+
+
+def labels(effective: dict[str, Any]) -> list[str]:
+    """What a reader must be told wherever the run's figures appear."""
+    applies = {
+        "tiny": effective.get("size") == "tiny",
+        "random weights": effective.get("weights") == "random",
+        "shared GPU": effective.get("placement") == "shared",
+    }
+    return [label for label, holds in applies.items() if holds]
+
+
+def timed_gpu_samples(state: RunState, gpu: int) -> list[events.GpuSample]:
+    timed = [ended for ended in state.phases if ended.repeat is not None]
+    start = min((ended.at - ended.seconds for ended in timed), default=0.0)
+    end = max((ended.at for ended in timed), default=0.0)
+    return [sample for sample in state.gpu_samples[gpu] if start <= sample.at <= end]
+
+
+def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
+    """The slowest rank's times. A phase counts once every rank that runs it has finished it."""
+    repeats: dict[int, list[events.PhaseEnded]] = defaultdict(list)
+    for ended in state.phases:
+        if ended.repeat is not None:
+            repeats[ended.repeat].append(ended)
+    expected = {"encode": world_size, "denoise": world_size, "decode": int(state.settings["scope"] == "pipeline")}
+    seconds: dict[str, list[float]] = {name: [] for name in (*TIMED_PHASES, "total")}
+    for _, phases in sorted(repeats.items()):
+        for name in TIMED_PHASES:
+            by_rank = [ended.seconds for ended in phases if ended.phase == name]
+            if by_rank and len(by_rank) == expected[name]:
+                seconds[name].append(max(by_rank))
+        if len(phases) == sum(expected.values()):
+            totals = [sum(ended.seconds for ended in phases if ended.rank == rank) for rank in range(world_size)]
+            seconds["total"].append(max(totals))
+    return seconds
+
+
+def _phase_seconds(state: RunState, phase: str) -> float | None:
+    return _largest(ended.seconds for ended in state.phases if ended.phase == phase)
+
+
+def _per_rank_total(state: RunState, field: str) -> Any:
+    totals: dict[int, float] = defaultdict(int)
+    for event in state.compile_events:
+        if isinstance(event, events.Compiled):
+            totals[event.rank] += getattr(event, field)
+    return _largest(totals.values())
+
+
+def _incidents(state: RunState, kind: type) -> list[CompileIncident]:
+    found = [event for event in state.compile_events if isinstance(event, kind)]
+    return msgspec.convert(found, list[CompileIncident], from_attributes=True)
+
+
+def _gpu_record(gpu: int, samples: list[events.GpuSample]) -> GpuRecord:
+    return GpuRecord(
+        gpu=gpu,
+        samples=len(samples),
+        mean_utilization_percent=_mean(sample.utilization_percent for sample in samples),
+        mean_power_w=_mean(sample.power_w for sample in samples),
+        mean_sm_clock_mhz=_mean(sample.sm_clock_mhz for sample in samples),
+        max_temperature_c=_largest(sample.temperature_c for sample in samples),
+        max_memory_used_bytes=_largest(sample.memory_used_bytes for sample in samples),
+        throttle_reasons=sorted({reason for sample in samples for reason in sample.throttle_reasons or []}),
+    )
+
+
+def _largest(values: Iterable[Number | None]) -> Number | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,39 @@
+"""Numbers and foreign text, made fit to show."""
+
+import re
+from typing import Any
+
+from runner.settings.values import as_text
+
+UNKNOWN = "–"
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a prompt or a log line cannot steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or the whole part if that is longer."""
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, int) or abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}" if value else "0"
+
+
+def gib(size_bytes: int | None) -> str:
+    return number(None if size_bytes is None else size_bytes / 2**30)
+
+
+def clock(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
+
+
+def value_text(value: Any) -> str:
+    return UNKNOWN if value is None else as_text(value) or "(none)"

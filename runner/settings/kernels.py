@@ -1,0 +1,73 @@
+"""Which attention kernel a provider's name means on this machine."""
+
+from dataclasses import dataclass
+
+from runner.errors import Refusal
+from runner.settings.machine import Gpu, Machine, hub_kernel_problem
+
+HUB_FA3 = "kernels-community/flash-attn3"
+_HALF = ("bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`modules` are the builds that can supply the kernel, best first; torch's own kernels need none."""
+
+    generations: range
+    cards: str
+    modules: tuple[str, ...] = ()
+    install: str = ""
+
+
+GPU_KERNELS = {
+    "cudnn": Requirement(range(8, 99), "an Ampere or newer GPU"),
+    "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), "pip install flash-attn"),
+    "fa3": Requirement(
+        range(9, 10),
+        "a Hopper GPU",
+        ("flash_attn_interface", "fa3_fwd_interface", HUB_FA3),
+        "build the hopper folder of Dao-AILab/flash-attention",
+    ),
+    "fa3_original": Requirement(
+        range(9, 10), "a Hopper GPU", ("flash_attn_interface",), "build the hopper folder of Dao-AILab/flash-attention"
+    ),
+}
+KERNEL_MODULES = sorted({module for need in GPU_KERNELS.values() for module in need.modules} - {HUB_FA3})
+_AUTO_ORDER = ("fa3", "fa2", "cudnn")
+_MODULE_DTYPES = {"fa3_fwd_interface": ("bfloat16",)}
+
+
+def choose_kernel(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> tuple[str, str | None]:
+    """The provider that will run, and the module that supplies it."""
+    if provider == "auto":
+        for candidate in _AUTO_ORDER:
+            try:
+                return candidate, _find_module(candidate, dtype, gpus, machine)
+            except Refusal:
+                continue
+        return "sdpa", None
+    return provider, _find_module(provider, dtype, gpus, machine) if provider in GPU_KERNELS else None
+
+
+def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
+    need = GPU_KERNELS[provider]
+    unfit = [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability[0] not in need.generations]
+    if unfit or not gpus:
+        found = unfit[0] if unfit else "the CPU"
+        raise Refusal(f"attention_provider {provider} needs {need.cards}, not {found}. Use --attention_provider auto.")
+    if dtype not in _HALF:
+        raise Refusal(f"attention_provider {provider} has no {dtype} kernel. Use --dtype bfloat16, or provider sdpa.")
+    problems = []
+    for module in need.modules:
+        problem = hub_kernel_problem() if module == HUB_FA3 else machine.kernels.get(module, "not installed")
+        if problem is None and dtype not in _MODULE_DTYPES.get(module, _HALF):
+            problem = f"has no {dtype} kernel"
+        if problem is None:
+            return module
+        problems.append(f"{module}: {problem}")
+    if problems:
+        raise Refusal(
+            f"attention_provider {provider} has no kernel here ({'; '.join(problems)}). "
+            f"To get one, {need.install}; or use --attention_provider auto."
+        )
+    return None

@@ -1,0 +1,58 @@
+"""What preflight hands to the supervisor, and the supervisor to the workers."""
+
+from typing import Any
+
+import msgspec
+
+from runner.settings.catalogue import Model
+from runner.settings.machine import Gpu
+from runner.settings.schema import Settings
+
+
+class Substitution(msgspec.Struct, frozen=True):
+    """A setting that the tiny size could not honour on the CPU."""
+
+    setting: str
+    asked: Any
+    used: Any
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """`asked` is stored with the result. `actual` is what runs: every `auto` decided, every substitution made."""
+
+    preset: str
+    command: str
+    asked: Settings
+    actual: Settings
+    model: Model
+    kernel_module: str | None
+    gpus: tuple[Gpu, ...]
+    threads_per_rank: int
+    substituted: tuple[Substitution, ...]
+    notices: tuple[str, ...]
+    versions: dict[str, str | None]
+
+    def device_index(self, rank: int) -> int:
+        return self.actual.gpus[rank % len(self.actual.gpus)]
+
+    @property
+    def effective(self) -> dict[str, Any]:
+        """What is known before the run about how it will really go. The workers add what they observe."""
+        names = ("size", "weights", "device", "dtype", "attention_provider", "compile_mode", "cudagraph", "tf32")
+        shape = ("num_frames", "height", "width", "num_inference_steps")
+        return {
+            "model": self.model.title,
+            "family": self.model.family,
+            **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
+            "gpus": list(self.actual.gpus),
+            "substituted": msgspec.to_builtins(list(self.substituted)),
+        }
+
+
+class Job(msgspec.Struct, frozen=True):
+    """The one file that a worker is given: torchrun would take flags that resemble its own."""
+
+    plan: Plan
+    folder: str
+    socket: str
+    store: str

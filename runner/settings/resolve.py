@@ -1,0 +1,65 @@
+"""Merges the model's defaults, a preset, the miniature and the command line into one set of settings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from runner.errors import Refusal
+from runner.settings.catalogue import Model
+from runner.settings.checkpoints import find_model
+from runner.settings.machine import Machine
+from runner.settings.schema import DEFAULTS, Settings
+from runner.settings.values import Values
+
+_TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
+_COMPILE_OPTIONS = ("compile_scope", "compile_fullgraph", "compile_dynamic", "compile_cache", "inductor_flags")
+
+# A setting, the test for its being off, and the settings that mean nothing while it is.
+DEPENDENT_SETTINGS: dict[str, tuple[Callable[[Any], bool], tuple[str, ...]]] = {
+    "compile_mode": (lambda mode: mode == "none", _COMPILE_OPTIONS),
+    "guidance_scale": (lambda scale: scale <= 1, ("guidance",)),
+    "scope": (lambda scope: scope != "pipeline", ("output_file",)),
+}
+
+
+def merge(layers: Sequence[Values]) -> Values:
+    """Later layers win. One that turns a feature off also drops the options that it inherited for that feature."""
+    merged: Values = {}
+    for layer in layers:
+        for name, (is_off, dependents) in DEPENDENT_SETTINGS.items():
+            if name in layer and is_off(layer[name]):
+                merged = {key: value for key, value in merged.items() if key not in dependents}
+        variables = merged.get("env", {}) | layer.get("env", {})
+        merged |= layer | ({"env": variables} if variables else {})
+    return merged
+
+
+def stated_ranks(layers: Sequence[Values]) -> int:
+    stated = DEFAULTS | merge(layers)
+    return int(stated["ring_degree"] * stated["ulysses_degree"])
+
+
+def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine) -> tuple[Settings, Model]:
+    layers = [*preset_layers, overrides]
+    stated = DEFAULTS | merge(layers)
+    model = find_model(stated["model_id"], stated["cache_dir"])
+    size = _decide_size(stated, model, machine)
+    if size == "tiny":
+        # The miniature goes under the layer that asked for it, so that a run's settings.toml reruns it exactly.
+        asking = [index for index, layer in enumerate(layers) if layer.get("size") == "tiny"]
+        layers.insert(asking[0] if asking else len(preset_layers), _TINY | model.tiny.settings)
+        model = model.miniature()
+    values = model.defaults | merge(layers) | {"size": size}
+    return msgspec.convert(values, Settings), model
+
+
+def _decide_size(stated: Values, model: Model, machine: Machine) -> str:
+    if stated["size"] != "auto":
+        return str(stated["size"])
+    if machine.unusable_gpu and stated["device"] != "cpu":
+        raise Refusal(
+            f"This machine has a GPU, but {machine.unusable_gpu}. Fix that, or add --tiny for a miniature on the CPU."
+        )
+    no_accelerator = machine.accelerator is None and not machine.unusable_gpu
+    return "tiny" if no_accelerator and model.in_catalogue and stated["device"] in ("auto", "cpu") else "full"

@@ -1,0 +1,145 @@
+"""Every setting, declared once. The flags, the dashboard and the reference page are derived from this."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
+
+MAX_RANKS = 64
+MAX_STEPS = 10_000
+
+WORKLOAD = "Workload"
+SOURCE = "Source"
+ATTENTION = "Attention"
+COMPILE = "Compile"
+PARALLEL = "Parallel"
+MEASUREMENT = "Measurement"
+EXTENSION = "Extension"
+
+
+def about(group: str, text: str, **limits: Any) -> Meta:
+    return Meta(description=text, extra={"group": group}, **limits)
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A complete set of settings. Those without a default here take the model's published one."""
+
+    model_id: Annotated[str, about(WORKLOAD, "Hub id or folder of a diffusers pipeline.", min_length=1)] = (
+        "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
+    )
+    prompt: Annotated[str, about(WORKLOAD, "What the video shows. With random weights it seeds the embeddings.")] = (
+        "A red kite climbs over a windy beach at low tide."
+    )
+    negative_prompt: Annotated[str, about(WORKLOAD, "What guidance steers away from.")] = ""
+    height: Annotated[int, about(WORKLOAD, "Frame height in pixels.", ge=1, le=16_384)]
+    width: Annotated[int, about(WORKLOAD, "Frame width in pixels.", ge=1, le=16_384)]
+    num_frames: Annotated[int, about(WORKLOAD, "Frames in the video.", ge=1, le=4_000)]
+    num_inference_steps: Annotated[int, about(WORKLOAD, "Denoising steps in one repeat.", ge=1, le=MAX_STEPS)]
+    guidance_scale: Annotated[float, about(WORKLOAD, "Classifier-free guidance; 1 or less is off.", ge=0, le=1_000)]
+    seed: Annotated[int, about(WORKLOAD, "Seed of the initial noise.", ge=0, le=2**63 - 1)] = 0
+    dtype: Annotated[Literal["bfloat16", "float16", "float32"], about(WORKLOAD, "Precision of the transformer.")]
+    fps: Annotated[int, about(WORKLOAD, "Frame rate of the saved video.", ge=1, le=1_000)]
+
+    weights: Annotated[
+        Literal["pretrained", "random"],
+        about(SOURCE, "`random` builds the published architecture with no download: same arithmetic, noise out."),
+    ] = "pretrained"
+    size: Annotated[
+        Literal["auto", "full", "tiny"],
+        about(SOURCE, "`tiny` runs a miniature on the CPU. `auto` is `tiny` only where there is no accelerator."),
+    ] = "auto"
+    device: Annotated[Literal["auto", "cuda", "cpu"], about(SOURCE, "Kind of device to run on.")] = "auto"
+    gpus: Annotated[
+        tuple[Annotated[int, Meta(ge=0)], ...],
+        about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. Empty takes the first ones."),
+    ] = ()
+    cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
+
+    attention_provider: Annotated[
+        Literal["stock", "auto", "sdpa", "cudnn", "fa2", "fa3", "fa3_original"],
+        about(ATTENTION, "Attention kernel. `stock` leaves diffusers' processors; `auto` takes the best one here."),
+    ] = "stock"
+    fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
+    scalar_timestep: Annotated[
+        bool, about(ATTENTION, "Pass one timestep a sample where the pipeline would repeat it for each token.")
+    ] = False
+
+    compile_mode: Annotated[
+        Literal["none", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"],
+        about(COMPILE, "Mode of `torch.compile`."),
+    ] = "none"
+    compile_scope: Annotated[
+        Literal["blocks", "model"], about(COMPILE, "Compile the repeated blocks, or the whole transformer.")
+    ] = "blocks"
+    compile_fullgraph: Annotated[bool, about(COMPILE, "Fail on a graph break.")] = False
+    compile_dynamic: Annotated[bool, about(COMPILE, "Compile for symbolic shapes, not one graph a shape.")] = False
+    compile_cache: Annotated[
+        Literal["warm", "cold"], about(COMPILE, "`cold` compiles in an empty cache; `warm` uses torch's usual one.")
+    ] = "warm"
+    inductor_flags: Annotated[bool, about(COMPILE, "Turn on a set of Inductor tuning options.")] = False
+    tf32: Annotated[bool, about(COMPILE, "Allow TF32 in float32 matrix products. Off leaves torch's defaults.")] = False
+    cudagraph: Annotated[bool, about(COMPILE, "Capture the transformer as a CUDA graph and replay it.")] = False
+
+    ring_degree: Annotated[int, about(PARALLEL, "Ranks that pass keys round a ring.", ge=1, le=MAX_RANKS)] = 1
+    ulysses_degree: Annotated[int, about(PARALLEL, "Ranks that trade tokens for heads.", ge=1, le=MAX_RANKS)] = 1
+    guidance: Annotated[
+        Literal["stock", "batched"], about(PARALLEL, "`batched` runs both guidance passes in one call.")
+    ] = "stock"
+    placement: Annotated[
+        Literal["devices", "shared"],
+        about(PARALLEL, "`shared` puts all ranks on one GPU over gloo: good for checking output, not for timing."),
+    ] = "devices"
+
+    scope: Annotated[
+        Literal["pipeline", "denoise"], about(MEASUREMENT, "`pipeline` is prompt to video; `denoise` stops at latents.")
+    ] = "pipeline"
+    warmup_steps: Annotated[int, about(MEASUREMENT, "Steps of the untimed first pass.", ge=0, le=MAX_STEPS)] = 2
+    repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
+    profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
+    output_file: Annotated[str, about(MEASUREMENT, "Also save the video here, as `.mp4`.")] = ""
+
+    plugin: Annotated[
+        str, about(EXTENSION, "`file.py:function` or `module:function`, called with the pipeline on every rank.")
+    ] = ""
+    env: Annotated[dict[str, str], about(EXTENSION, "Environment variables for the workers, as `NAME=value`.")] = {}
+
+    @property
+    def world_size(self) -> int:
+        return self.ring_degree * self.ulysses_degree
+
+    @property
+    def guided(self) -> bool:
+        return self.guidance_scale > 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is declared about one setting. `default` is None where the model supplies it."""
+
+    name: str
+    group: str
+    help: str
+    annotation: Any
+    kind: Any
+    choices: tuple[str, ...]
+    default: Any
+
+
+def _describe(field: msgspec.structs.FieldInfo) -> Setting:
+    base, meta = get_args(field.type)
+    default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+    choices = get_args(base) if get_origin(base) is Literal else ()
+    return Setting(
+        name=field.name,
+        group=meta.extra["group"],
+        help=meta.description,
+        annotation=field.type,
+        kind=str if choices else get_origin(base) or base,
+        choices=choices,
+        default=None if default is msgspec.NODEFAULT else default,
+    )
+
+
+SETTINGS = {field.name: _describe(field) for field in msgspec.structs.fields(Settings)}
+DEFAULTS = {name: setting.default for name, setting in SETTINGS.items() if setting.default is not None}

@@ -1,0 +1,85 @@
+"""Readings from NVML. Any of its calls may be unsupported on a given card, and then gives None."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
+import pynvml
+
+from runner.events import GpuSample
+
+_THROTTLE_REASONS = {
+    "application clocks": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
+    "power cap": pynvml.nvmlClocksEventReasonSwPowerCap,
+    "hardware slowdown": pynvml.nvmlClocksEventReasonHwSlowdown,
+    "software thermal": pynvml.nvmlClocksEventReasonSwThermalSlowdown,
+    "hardware thermal": pynvml.nvmlClocksEventReasonHwThermalSlowdown,
+    "power brake": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
+}
+_PCIE_PATHS = {
+    pynvml.NVML_TOPOLOGY_INTERNAL: "one board",
+    pynvml.NVML_TOPOLOGY_SINGLE: "one PCIe switch",
+    pynvml.NVML_TOPOLOGY_MULTIPLE: "several PCIe switches",
+    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: "PCIe host bridge",
+    pynvml.NVML_TOPOLOGY_NODE: "one NUMA node",
+    pynvml.NVML_TOPOLOGY_SYSTEM: "across NUMA nodes",
+}
+
+
+def _ask(question: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return question(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def open_card(uuid: str) -> Any:
+    """NVML numbers the cards its own way and ignores CUDA_VISIBLE_DEVICES, so they are found by UUID."""
+    _ask(pynvml.nvmlInit)
+    return _ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}") or _ask(
+        pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{uuid}"
+    )
+
+
+def read_card(gpu: int, card: Any) -> GpuSample:
+    utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, card)
+    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, card)
+    throttling = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, card)
+    return GpuSample(
+        gpu=gpu,
+        utilization_percent=None if utilization is None else utilization.gpu,
+        memory_used_bytes=None if memory is None else memory.used,
+        memory_total_bytes=None if memory is None else memory.total,
+        power_w=_watts(_ask(pynvml.nvmlDeviceGetPowerUsage, card)),
+        power_limit_w=_watts(_ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, card)),
+        temperature_c=_ask(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
+        sm_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_MEM),
+        throttle_reasons=(
+            None if throttling is None else [name for name, bit in _THROTTLE_REASONS.items() if throttling & bit]
+        ),
+    )
+
+
+def driver_version() -> str | None:
+    _ask(pynvml.nvmlInit)
+    version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
+    return version
+
+
+def topology(uuids: list[str]) -> str | None:
+    """The kinds of link between these cards."""
+    cards = [card for uuid in uuids if (card := open_card(uuid)) is not None]
+    links = {_link(first, second) for first, second in combinations(cards, 2)}
+    return ", ".join(sorted(link for link in links if link)) or None
+
+
+def _link(first: Any, second: Any) -> str | None:
+    nvlink = _ask(pynvml.nvmlDeviceGetP2PStatus, first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    if nvlink == pynvml.NVML_P2P_STATUS_OK:
+        return "NVLink"
+    return _PCIE_PATHS.get(_ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, first, second))
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000

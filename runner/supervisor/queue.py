@@ -1,0 +1,85 @@
+"""Keeps two runs off one device. There is no daemon: each run holds a ticket, and waits for those ahead of it."""
+
+import fcntl
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.home import home, runs_folder, write_atomically
+from runner.results.journal import is_alive
+from runner.settings.plan import Plan
+
+
+class Ticket(msgspec.Struct, frozen=True):
+    run_id: str
+    devices: frozenset[str]
+    position: float
+    running: bool = False
+
+
+@contextmanager
+def hold_ticket(run_id: str, plan: Plan) -> Iterator[None]:
+    devices = frozenset(gpu.uuid for gpu in plan.gpus) or frozenset({f"CPU of {platform.node()}"})
+    with _queue_lock():
+        _write(Ticket(run_id, devices, time.time()))
+    try:
+        yield
+    finally:
+        _discard(run_id)
+
+
+def take_turn(run_id: str) -> list[str]:
+    """Claims the run's devices if it is next. Otherwise returns the runs that it must wait for."""
+    with _queue_lock():
+        queue = tickets()
+        own = next(ticket for ticket in queue if ticket.run_id == run_id)
+        ahead = [ticket.run_id for ticket in queue[: queue.index(own)] if ticket.devices & own.devices]
+        if not ahead:
+            _write(replace(own, running=True))
+        return ahead
+
+
+def tickets() -> list[Ticket]:
+    """The live runs: those running, then those waiting in their order."""
+    found = []
+    for path in _folder().glob("*.ticket"):
+        if not is_alive(runs_folder() / path.stem):
+            _discard(path.stem)
+            continue
+        with suppress(FileNotFoundError):
+            found.append(msgspec.json.decode(path.read_bytes(), type=Ticket))
+    return sorted(found, key=lambda ticket: (not ticket.running, ticket.position))
+
+
+def request_cancel(run_id: str) -> None:
+    write_atomically(_folder() / f"{run_id}.cancel", b"")
+
+
+def cancel_requested(run_id: str) -> bool:
+    return (_folder() / f"{run_id}.cancel").exists()
+
+
+def _folder() -> Path:
+    return home() / "queue"
+
+
+def _write(ticket: Ticket) -> None:
+    write_atomically(_folder() / f"{ticket.run_id}.ticket", msgspec.json.encode(ticket))
+
+
+def _discard(run_id: str) -> None:
+    for suffix in ("ticket", "cancel"):
+        (_folder() / f"{run_id}.{suffix}").unlink(missing_ok=True)
+
+
+@contextmanager
+def _queue_lock() -> Iterator[None]:
+    _folder().mkdir(parents=True, exist_ok=True)
+    with (_folder() / "lock").open("wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

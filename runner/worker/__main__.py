@@ -1,0 +1,36 @@
+"""What torchrun starts for each rank."""
+
+import atexit
+import faulthandler
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import msgspec
+
+from runner.events import RankFinished
+from runner.settings.plan import Job
+from runner.worker.channel import Channel
+
+
+def main() -> None:
+    faulthandler.enable()
+    job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
+    channel = Channel(job.socket, int(os.environ["RANK"]))
+    try:
+        # Imported only now, so that a broken installation is reported like any other failure.
+        from runner.worker.benchmark import run_benchmark
+
+        run_benchmark(job, channel.rank, channel.send)
+    except BaseException as error:
+        traceback.print_exc()
+        channel.fail(error)
+    # Unloading torch takes seconds, during which the next run waits for the device. Exit handlers still run.
+    atexit._run_exitfuncs()
+    channel.send(RankFinished(rank=channel.rank))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

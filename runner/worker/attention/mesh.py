@@ -1,0 +1,90 @@
+"""The ranks of a context-parallel run as a grid, and the one collective that they use.
+
+Rank r holds the r-th share of the video tokens. Neighbouring ranks form a Ulysses group, whose traffic is the heavier;
+ranks at the same place in their groups form a ring.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def shares(total: int, parts: int) -> list[int]:
+    """Sizes that differ by at most one. Free of branches, so that it traces with symbolic shapes."""
+    return [(total + parts - 1 - index) // parts for index in range(parts)]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    size: int
+    index: int
+
+    def send(self, flat: Tensor, send_sizes: list[int], receive_sizes: list[int]) -> Tensor:
+        """Starts an all-to-all; `arrived` awaits it. Unlike all-gather, gloo does it with uneven sizes and on CUDA."""
+        pending: Tensor = torch.ops._c10d_functional.all_to_all_single(flat, receive_sizes, send_sizes, self.name)
+        return pending
+
+    def exchange(self, pieces: list[Tensor], dim: int, sizes: list[int]) -> "Exchange":
+        """Sends piece i to rank i. What comes from rank i is shaped like our own piece, but `sizes[i]` along `dim`."""
+        own = list(pieces[self.index].shape)
+        shapes = [[*own[:dim], size, *own[dim + 1 :]] for size in sizes]
+        flat = torch.cat([piece.reshape(-1) for piece in pieces])
+        pending = self.send(flat, [piece.numel() for piece in pieces], [math.prod(shape) for shape in shapes])
+        return Exchange(pending, shapes, dim)
+
+    def gather(self, piece: Tensor, dim: int, sizes: list[int]) -> Tensor:
+        return self.exchange([piece] * self.size, dim, sizes).joined()
+
+
+@dataclass(frozen=True)
+class Exchange:
+    pending: Tensor
+    shapes: list[list[int]]
+    dim: int
+
+    def joined(self) -> Tensor:
+        pieces = torch.split(arrived(self.pending), [math.prod(shape) for shape in self.shapes])
+        return torch.cat([piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)], self.dim)
+
+
+def arrived(pending: Tensor) -> Tensor:
+    received: Tensor = torch.ops._c10d_functional.wait_tensor(pending)
+    return received
+
+
+class Mesh:
+    def __init__(self, ring_degree: int, ulysses_degree: int) -> None:
+        """Where the process group is a multiple of the grid, each run of consecutive ranks forms a grid of its own."""
+        grids = torch.arange(dist.get_world_size()).view(-1, ring_degree, ulysses_degree)
+        self.everyone = _own_group(grids.flatten(1))
+        self.ulysses = _own_group(grids.flatten(0, 1))
+        self.ring = _own_group(grids.transpose(1, 2).flatten(0, 1))
+        # Noted when the tokens are split, because a rank cannot tell the total from its own share.
+        self.video_tokens = 0
+
+    def split(self, tensor: Tensor, dim: int) -> Tensor:
+        self.video_tokens = tensor.shape[dim]
+        return torch.split(tensor, self.token_shares(), dim)[self.everyone.index].contiguous()
+
+    def gather(self, tensor: Tensor, dim: int) -> Tensor:
+        return self.everyone.gather(tensor, dim, self.token_shares())
+
+    def token_shares(self) -> list[int]:
+        return shares(self.video_tokens, self.everyone.size)
+
+    def ulysses_shares(self, ring_index: int) -> list[int]:
+        """The token counts of the Ulysses group at this place in the ring."""
+        return self.token_shares()[ring_index * self.ulysses.size : (ring_index + 1) * self.ulysses.size]
+
+
+def _own_group(members: Tensor) -> Group:
+    if members.shape[1] == 1:
+        return Group("", size=1, index=0)
+    # A group of all ranks exists already, and each new NCCL group costs device memory.
+    group = dist.group.WORLD if len(members) == 1 else dist.new_subgroups_by_enumeration(members.tolist())[0]
+    assert group is not None
+    return Group(group.group_name, group.size(), group.rank())

@@ -1,0 +1,50 @@
+"""A rank's connection to the supervisor."""
+
+import ctypes
+import os
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from runner import events
+from runner.events import Event, Phase
+
+_PR_SET_PDEATHSIG = 1
+_MAX_MESSAGE_CHARACTERS = 4000
+_WAIT_TO_BE_ENDED_S = 10
+
+
+class Channel:
+    """Ties the rank's life to the run's: it exits when the supervisor or torchrun is gone."""
+
+    def __init__(self, path: str, rank: int) -> None:
+        self.rank = rank
+        self._phase: Phase = "start"
+        self._lock = threading.Lock()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(path)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        threading.Thread(target=self._exit_on_close, daemon=True).start()
+        self.send(events.RankStarted(rank=rank, pid=os.getpid()))
+
+    def send(self, event: Event) -> None:
+        if isinstance(event, events.PhaseStarted):
+            self._phase = event.phase
+        with self._lock:
+            self._socket.sendall(events.encode_event(event))
+
+    def fail(self, error: BaseException) -> None:
+        message = f"{type(error).__name__}: {error}".strip()[:_MAX_MESSAGE_CHARACTERS]
+        message = message.encode(errors="backslashreplace").decode()
+        with suppress(OSError):
+            self.send(events.Failed(rank=self.rank, phase=self._phase, message=message))
+            # Staying alive keeps the peers from failing too. No clean-up: that can turn an error into a hang.
+            time.sleep(_WAIT_TO_BE_ENDED_S)
+        os._exit(1)
+
+    def _exit_on_close(self) -> None:
+        with suppress(OSError):
+            self._socket.recv(1)
+        os._exit(1)

@@ -1,0 +1,128 @@
+"""Runs the stock pipeline once, and finds the borders of its phases and steps from outside."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from torch import Tensor
+
+from runner.worker.measure.profiler import StepProfiler
+from runner.worker.measure.timeline import Timeline
+from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.workload import Workload
+
+
+@dataclass(frozen=True)
+class Output:
+    """On the host, so that one pass adds nothing to the next one's memory. `video` is [frames, 3, H, W] in 0..1."""
+
+    latents: Tensor
+    video: Tensor | None
+
+
+@contextmanager
+def after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> Iterator[None]:
+    """Every pipeline calls `scheduler.step` once a step, and not every pipeline has a step callback."""
+    scheduler = pipeline.scheduler
+    step = scheduler.step
+
+    @wraps(step)  # Some pipelines read the signature.
+    def step_and_notify(*args: Any, **kwargs: Any) -> Any:
+        output = step(*args, **kwargs)
+        notify(output[0])
+        return output
+
+    scheduler.step = step_and_notify
+    try:
+        yield
+    finally:
+        scheduler.step = step
+
+
+def warm_up(pipeline: Pipeline, workload: Workload, timeline: Timeline, decode: bool) -> None:
+    with timeline.during("warmup"):
+        _Pass(timeline, workload.settings.warmup_steps, decode).run(pipeline, workload)
+
+
+def timed_pass(
+    pipeline: Pipeline, workload: Workload, timeline: Timeline, decode: bool, repeat: int, profiler: StepProfiler | None
+) -> Output:
+    return _TimedPass(timeline, workload.settings.num_inference_steps, decode, repeat, profiler).run(pipeline, workload)
+
+
+class _Pass:
+    def __init__(self, timeline: Timeline, steps: int, decode: bool) -> None:
+        self.timeline, self.steps, self.decode = timeline, steps, decode
+        self._steps_done: int | None = None
+        self._last_sample: Tensor | None = None
+
+    def run(self, pipeline: Pipeline, workload: Workload) -> Output:
+        arguments = workload.arguments(self.steps) | {"output_type": "pt" if self.decode else "latent"}
+        with ExitStack() as stack:
+            stack.enter_context(after_each_step(pipeline, self._on_step))
+            for transformer in transformers_of(pipeline):
+                stack.enter_context(transformer.register_forward_pre_hook(self._on_transformer_call))
+            self.begin_encode()
+            returned = pipeline(**arguments).frames
+        if self._steps_done != self.steps or self._last_sample is None:
+            raise RuntimeError(f"The pipeline made {self._steps_done} scheduler steps where {self.steps} were asked.")
+        self.end_decode()
+        if not self.decode:
+            return Output(returned.float().cpu(), None)
+        return Output(self._last_sample.float().cpu(), returned[0].cpu())
+
+    def _on_transformer_call(self, module: object, args: object) -> None:
+        if self._steps_done is None:
+            self._steps_done = 0
+            self.begin_denoise()
+            self.timeline.begin_steps()
+
+    def _on_step(self, sample: Tensor) -> None:
+        self.timeline.end_step()
+        self._steps_done = (self._steps_done or 0) + 1
+        self.end_step()
+        if self._steps_done == self.steps:
+            self._last_sample = sample
+            self.timeline.end_steps()
+            self.end_denoise()
+
+    # The warm-up is one phase throughout, so only a timed pass acts at these borders.
+    def begin_encode(self) -> None: ...
+    def begin_denoise(self) -> None: ...
+    def end_step(self) -> None: ...
+    def end_denoise(self) -> None: ...
+    def end_decode(self) -> None: ...
+
+
+class _TimedPass(_Pass):
+    def __init__(
+        self, timeline: Timeline, steps: int, decode: bool, repeat: int, profiler: StepProfiler | None
+    ) -> None:
+        super().__init__(timeline, steps, decode)
+        self.repeat, self.profiler = repeat, profiler
+
+    def begin_encode(self) -> None:
+        self.timeline.begin("encode", self.repeat)
+
+    def begin_denoise(self) -> None:
+        self.timeline.end()
+        if self.profiler:
+            self.profiler.start()
+        self.timeline.begin("denoise", self.repeat)
+
+    def end_step(self) -> None:
+        if self.profiler:
+            self.profiler.end_step()
+
+    def end_denoise(self) -> None:
+        self.timeline.end()
+        if self.profiler:
+            self.profiler.finish()
+        if self.decode:
+            self.timeline.begin("decode", self.repeat)
+
+    def end_decode(self) -> None:
+        if self.decode:
+            self.timeline.end()

@@ -1,0 +1,84 @@
+"""Times the phases and steps of one rank, and reports them as they end."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from runner import events
+from runner.events import Event, Phase
+from runner.worker.device import Device, Mark
+
+_POLL_S = 0.05
+
+
+class Timeline:
+    """Waits for the device only between phases. Steps are marked in its stream, and read later by a thread."""
+
+    def __init__(self, device: Device, rank: int, send: Callable[[Event], None]) -> None:
+        self.device, self.rank, self.send = device, rank, send
+        self.phase: Phase = "start"
+        self.repeat: int | None = None
+        self.step: int | None = None
+        self._began = 0.0
+        self._last_mark: Mark | None = None
+        self._unreported: deque[tuple[int, Mark, Mark]] = deque()
+        self._process = psutil.Process()
+        self._host_peak = 0
+        self._lock = threading.Lock()
+        threading.Thread(target=self._poll, daemon=True).start()
+
+    def begin(self, phase: Phase, repeat: int | None = None) -> None:
+        self.device.synchronize()
+        self.device.reset_peaks()
+        with self._lock:
+            self.phase, self.repeat, self.step, self._host_peak = phase, repeat, None, 0
+        self.send(events.PhaseStarted(rank=self.rank, phase=phase, repeat=repeat))
+        self._began = time.perf_counter()
+
+    def end(self) -> None:
+        self.device.synchronize()
+        seconds = time.perf_counter() - self._began
+        self.report_finished_steps()
+        memory = self._memory()
+        self.send(
+            events.PhaseEnded(rank=self.rank, phase=self.phase, repeat=self.repeat, seconds=seconds, memory=memory)
+        )
+
+    @contextmanager
+    def during(self, phase: Phase) -> Iterator[None]:
+        self.begin(phase)
+        yield
+        self.end()
+
+    def begin_steps(self) -> None:
+        self.step, self._last_mark = 0, self.device.mark()
+
+    def end_step(self) -> None:
+        assert self.step is not None and self._last_mark is not None, "a step ended before the transformer was called"
+        mark = self.device.mark()
+        self._unreported.append((self.step, self._last_mark, mark))
+        self.step, self._last_mark = self.step + 1, mark
+
+    def end_steps(self) -> None:
+        self.step = None
+
+    def report_finished_steps(self) -> None:
+        with self._lock:
+            self._host_peak = max(self._host_peak, self._process.memory_info().rss)
+            while self._unreported and self._unreported[0][2].query():
+                step, start, end = self._unreported.popleft()
+                ms = start.elapsed_time(end)
+                self.send(events.StepEnded(rank=self.rank, repeat=self.repeat, step=step, ms=ms, memory=self._memory()))
+
+    def _memory(self) -> events.Memory:
+        return events.Memory(*self.device.peak_bytes(), host_bytes=self._host_peak)
+
+    def _poll(self) -> None:
+        self.device.make_current()
+        while True:
+            time.sleep(_POLL_S)
+            self.report_finished_steps()

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.checkpoints import save_checkpoint
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("VIDBENCH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Gives the folder of a small pretrained pipeline, by name."""
+    root = tmp_path_factory.mktemp("checkpoints")
+
+    def folder_of(name):
+        if not (root / name).exists():
+            save_checkpoint(name, root / name)
+        return root / name
+
+    return folder_of

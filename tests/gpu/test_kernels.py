@@ -1,0 +1,23 @@
+"""Each provider that this machine has, against attention written out in float32."""
+
+import pytest
+import torch
+
+from runner.errors import Refusal
+from runner.settings.kernels import GPU_KERNELS, choose_kernel
+from runner.worker.attention.providers import load_provider
+
+
+@pytest.mark.parametrize("name", ["sdpa", *GPU_KERNELS])
+def test_output_and_log_sum_exp(machine, name):
+    try:
+        provider = load_provider(*choose_kernel(name, "bfloat16", machine.gpus[:1], machine))
+    except Refusal as refusal:
+        pytest.skip(str(refusal))
+    query, key, value = (torch.randn(2, tokens, 3, 128, device="cuda").bfloat16() for tokens in (333, 517, 517))
+    scores = torch.einsum("bqhd,bkhd->bhqk", query.float(), key.float()) / 128**0.5
+    expected = torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), value.float())
+    output, lse = provider.attend_with_lse(query, key, value)
+    torch.testing.assert_close(output.float(), expected, atol=0.01, rtol=0.02)
+    torch.testing.assert_close(provider.attend(query, key, value).float(), expected, atol=0.01, rtol=0.02)
+    torch.testing.assert_close(lse, scores.logsumexp(-1), atol=0.01, rtol=0)
