@@ -1,0 +1,43 @@
+"""The line above every screen: where you are, and what is running."""
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import Static
+
+from runner.results.progress import progress
+from runner.results.terminal import plain
+from runner.results.text import clock
+from tui.follower import FollowedRun
+from tui.widgets.text_panel import TextPanel
+
+MODES = ("presets", "live", "history")
+
+
+class ModeTab(Static):
+    def __init__(self, mode: str, current: bool) -> None:
+        super().__init__(f"{MODES.index(mode) + 1} {mode.title()}", classes="-current" if current else "")
+        self._mode = mode
+
+    def on_click(self) -> None:
+        self.app.switch_mode(self._mode)
+
+
+class TopBar(Horizontal):
+    def __init__(self, mode: str) -> None:
+        super().__init__()
+        self._mode = mode
+
+    def compose(self) -> ComposeResult:
+        yield Static("vidbench", id="brand")
+        for mode in MODES:
+            yield ModeTab(mode, mode == self._mode)
+        yield TextPanel(id="now")
+
+    def show(self, active: list[FollowedRun]) -> None:
+        parts = []
+        if active:
+            now = progress(active[0].state)
+            parts = [active[0].preset] * (self.size.width >= 100) + [f"{now.steps_done}/{now.steps_total}"]
+            parts += [f"{clock(now.seconds_left)} left"] * (now.seconds_left is not None)
+            parts += [f"{len(active) - 1} queued"] * (len(active) > 1)
+        self.query_one(TextPanel).show(plain("  ".join(parts)))
