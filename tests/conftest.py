@@ -3,8 +3,15 @@ import pytest
 from tests.support.checkpoints import save_checkpoint
 
 
+@pytest.fixture(scope="session")
+def probe_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, probe_cache):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home" / "cache").symlink_to(probe_cache)
     monkeypatch.setenv("VIDBENCH_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     return tmp_path / "home"

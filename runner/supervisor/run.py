@@ -42,7 +42,7 @@ def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Resu
         def cancelled() -> bool:
             return bool(signalled) or queue.cancel_requested(folder.name)
 
-        record(_opening_event(plan, folder))
+        record(opening_event(plan, folder))
         status: Status = "cancelled"
         if _wait_for_devices(folder.name, journal.state, record, cancelled):
             status = _execute(plan, folder, journal.state, record, cancelled)
@@ -52,7 +52,7 @@ def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Resu
         return result
 
 
-def _opening_event(plan: Plan, folder: Path) -> events.RunQueued:
+def opening_event(plan: Plan, folder: Path) -> events.RunQueued:
     return events.RunQueued(
         format=events.FORMAT,
         id=folder.name,

@@ -23,9 +23,7 @@ def load_pipeline(settings: Settings, model: Model, device: torch.device) -> Pip
     dtypes = {"default": getattr(torch, settings.dtype)} | ({"vae": torch.float32} if model.vae_in_float32 else {})
     pipeline_class = getattr(diffusers, model.pipeline.class_name)
     if settings.weights == "pretrained":
-        pipeline = pipeline_class.from_pretrained(
-            settings.model_id, dtype=dtypes, cache_dir=settings.cache_dir or None
-        )
+        pipeline = pipeline_class.from_pretrained(settings.model_id, dtype=dtypes, cache_dir=settings.cache_dir or None)
     else:
         parts = {
             name: build_random(part, dtypes.get(name, dtypes["default"]), device, _WEIGHT_SEED + index)

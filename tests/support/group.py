@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,14 +48,15 @@ def run_in_group(plans, folder):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(RANKS)]
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint", str(folder / "rdzv")]
     variables = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    log = folder / "log"
     finished = subprocess.run(
         [*torchrun, *rendezvous, "--local-addr", "127.0.0.1", "-m", "tests.support.group", str(folder)],
         env=child_environment() | variables,
-        capture_output=True,
-        text=True,
+        stdout=log.open("wb"),
+        stderr=subprocess.STDOUT,
         timeout=1500,
     )
-    assert finished.returncode == 0, finished.stderr[-6000:]
+    assert finished.returncode == 0, log.read_text()[-6000:]
     return {name: Outcome(folder / name) for name in plans}
 
 
@@ -84,10 +86,13 @@ def _serve(folder):
         sent.clear()
         torch._dynamo.reset()
         torch.set_float32_matmul_precision("highest")
+        print(f"{time.strftime('%X')} rank {rank}: {name}", flush=True)
         try:
             output = measure(plan, timeline, folder / name)
         except Exception:
             (folder / name / "error").write_text(traceback.format_exc())
+            if not alone:
+                raise  # The other ranks would wait for this one for ever.
             continue
         if timeline.rank == 0:
             np.save(folder / name / "latents.npy", output.latents.numpy())

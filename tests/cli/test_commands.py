@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from runner.settings.presets import preset_files
+from tests.support.journals import stored_run
+from tests.support.program import call
+
+
+def dry_run(capsys, *flags):
+    status, output, _ = call(capsys, "--tiny", "--dry-run", "--json", *flags)
+    assert status == 0
+    return json.loads(output)["settings"]
+
+
+def test_a_dry_run_prints_a_preset_and_the_command_and_starts_nothing(capsys, home):
+    status, output, _ = call(capsys, "--preset", "wan_unified4", "--tiny", "--dry-run")
+    assert (status, tomllib.loads(output)["ring_degree"]) == (0, 2)
+    assert "torch.distributed.run --nnodes 1 --nproc-per-node 4" in output
+    assert not (home / "runs").exists()
+
+
+def test_flags_in_every_spelling(capsys):
+    settings = dry_run(
+        capsys,
+        "--preset=wan_eager",
+        "--num-frames",
+        5,
+        "--no-fuse-qkv",
+        "--scalar_timestep",
+        "false",
+        "--disable_tf32",
+        "--enable_cudagraph",
+        "--enable_profiling",
+        "--enable_fp32_rope",
+        "--env",
+        "A=b c",
+        "--env",
+        "D=e",
+    )
+    changed = ("num_frames", "fuse_qkv", "scalar_timestep", "tf32", "cudagraph", "profile", "env")
+    assert [settings[name] for name in changed] == [5, False, False, False, True, True, {"A": "b c", "D": "e"}]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--preset", "wan_stok"], "Did you mean wan_stock?"),
+        (["--num_frame", "9"], "Did you mean --num_frames?"),
+        (["--repeats", "many"], "repeats cannot be 'many'"),
+        (["--height"], "expected one argument"),
+        (["wan_stock"], "--preset wan_stock"),
+        (["--prompt", "caf\udce9"], "not UTF-8"),
+        (["show", "nothing"], "no run 'nothing'"),
+        (["compare", "one"], "two runs"),
+    ],
+)
+def test_a_refusal_is_one_line_and_status_2(capsys, words, message):
+    status, output, errors = call(capsys, *words)
+    assert (status, output, len(errors.splitlines())) == (2, "", 1)
+    assert message in errors
+
+
+def test_presets_lists_a_broken_file_among_the_others(capsys, home):
+    (home / "presets").mkdir()
+    (home / "presets" / "broken.toml").write_text("hieght = 1")
+    entries = {entry["name"]: entry for entry in map(json.loads, call(capsys, "presets", "--json")[1].splitlines())}
+    assert entries.keys() == preset_files().keys()
+    assert entries["wan_stock"]["runnable"]
+    assert "Did you mean height?" in entries["broken"]["reason"]
+
+
+def test_runs_show_and_compare(capsys, tmp_path):
+    slow, fast = stored_run(step_ms=[900.0] * 3), stored_run("wan_fast", step_ms=[300.0] * 3)
+    assert [json.loads(line)["id"] for line in call(capsys, "runs", "--json")[1].splitlines()] == [fast.id, slow.id]
+    assert fast.id in call(capsys, "runs")[1]
+    assert "wan_fast: ok" in call(capsys, "show", fast.id)[1]
+    assert "| wan_fast | 2.00×" in call(capsys, "compare", "wan_stock", "wan_fast")[1]
+    assert call(capsys, "compare", slow.folder, fast.id, "--output", tmp_path / "out.md")[:2] == (0, "")
+    assert "| wan_fast | 2.00×" in (tmp_path / "out.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("entry", "forbidden"), [("tui.app", "torch"), ("runner.cli.main", "torch"), ("runner.cli.main", "textual")]
+)
+def test_import_boundaries(entry, forbidden):
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", f"import sys, {entry}; sys.exit({forbidden!r} in sys.modules)"]
+        ).returncode
+        == 0
+    )

@@ -1,0 +1,28 @@
+"""NVML readings, against a stand-in for the driver."""
+
+from types import SimpleNamespace
+
+import pynvml
+
+from runner.supervisor import nvml
+
+
+def unsupported(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+def test_a_missing_sensor_is_none_and_costs_no_other_reading(monkeypatch):
+    for name in [name for name in dir(pynvml) if name.startswith("nvmlDeviceGet")]:
+        monkeypatch.setattr(pynvml, name, unsupported)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", lambda card: 655_000)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda card: SimpleNamespace(gpu=0))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda card: 0x4 | 0x40)
+    sample = nvml.read_card(3, "card")
+    assert (sample.gpu, sample.power_w, sample.utilization_percent) == (3, 655, 0)
+    assert (sample.temperature_c, sample.memory_used_bytes) == (None, None)
+    assert sample.throttle_reasons == ["power cap", "hardware thermal"]
+
+
+def test_a_card_is_found_by_its_uuid(monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "card" if uuid == "GPU-ab" else unsupported())
+    assert (nvml.open_card("ab"), nvml.open_card("cd")) == ("card", None)

@@ -1,0 +1,47 @@
+"""Journals written by hand, for tests of what reads them."""
+
+import itertools
+
+import msgspec
+
+from runner import events
+from runner.results.journal import JournalWriter
+from runner.results.store import new_run_folder, save_result
+from runner.results.summarize import summarize
+from runner.settings.preflight import preflight
+from runner.settings.presets import load_preset
+from runner.settings.values import parse_values
+from runner.supervisor.run import opening_event
+from tests.support.machines import with_gpus
+
+MEMORY = events.Memory(allocated_bytes=2**30, reserved_bytes=2**31, host_bytes=2**29)
+
+
+def begin_run(journal, folder, preset="wan_stock", **settings):
+    plan = preflight(
+        load_preset(preset), parse_values(settings, "test"), with_gpus(8, installed=["flash_attn_interface"])
+    )
+    journal.append(opening_event(plan, folder))
+    journal.append(events.RunStarted(environment={"devices": [gpu.name for gpu in plan.gpus], "driver": "580"}))
+    return plan
+
+
+def stored_run(preset="wan_stock", step_ms=(100.0, 100.0, 100.0), status="ok", extra=(), name=None, **settings):
+    """A run with one repeat for each of `step_ms`, all of whose steps take that long. Encode takes 1 s, decode 2 s."""
+    folder = new_run_folder()
+    with JournalWriter(folder) as journal:
+        plan = begin_run(journal, folder, preset, **{"num_inference_steps": 10, "repeats": len(step_ms)} | settings)
+        steps = plan.actual.num_inference_steps
+        for (repeat, ms), rank in itertools.product(enumerate(step_ms), range(plan.actual.world_size)):
+            place = {"rank": rank, "repeat": repeat, "memory": MEMORY}
+            journal.append(events.PhaseEnded(**place, phase="encode", seconds=1.0))
+            for step in range(steps):
+                journal.append(events.StepEnded(**place, step=step, ms=ms))
+            journal.append(events.PhaseEnded(**place, phase="denoise", seconds=ms * steps / 1000))
+            if plan.actual.scope == "pipeline" and rank == 0:
+                journal.append(events.PhaseEnded(**place, phase="decode", seconds=2.0))
+        for event in (*extra, events.RunEnded(status=status)):
+            journal.append(event)
+        result = msgspec.structs.replace(summarize(journal.state, folder), preset=name or preset)
+    save_result(result)
+    return result

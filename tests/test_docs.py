@@ -1,0 +1,21 @@
+import re
+
+from runner.home import INSTALL_ROOT
+from runner.results.result import Result
+from runner.settings.reference import reference_tables
+
+
+def read(name):
+    return (INSTALL_ROOT / name).read_text()
+
+
+def test_the_settings_page_matches_the_schema():
+    assert reference_tables() in read("docs/settings.md")
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert re.search(r"^.*/pytest$", read("README.md"), re.MULTILINE)[0] in read(".ci/run")
+
+
+def test_every_result_field_is_documented():
+    assert [name for name in Result.__struct_fields__ if f"`{name}`" not in read("docs/results.md")] == []
