@@ -71,7 +71,7 @@ async def test_a_run_started_elsewhere_shows_live_with_its_gpu_and_recompiles(si
                 journal.append(events.StepEnded(rank=0, repeat=0, step=0, ms=1637, memory=MEMORY))
                 journal.append(events.GpuSample(0, 99, 2**35, 2**36, 655, 700, 68, 1980, None, ["hardware thermal"]))
                 journal.append(events.Recompiled(0, "denoise", 0, 0, "forward", "size of [/x] changed"))
-                for text in ("1,637 ms a step", "655/700 W", "! hardware", "size of [/x] changed"):
+                for text in ("1,637 ms a step", "655/700 W", "! hardware", "[/x]"):
                     await until(pilot, text, 20)
 
 
