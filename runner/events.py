@@ -1,14 +1,20 @@
 """The messages of a run. Workers and the supervisor write them, and the journal stores them, one JSON line each."""
 
 import time
+from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
 
 FORMAT = 1
+LATENTS_FILE = "latents.npy"
+FRAMES_FILE = "frames.npy"
 
-Phase = Literal["start", "load", "warmup", "encode", "denoise", "decode", "save"]
+Phase = Literal[
+    "start", "load", "reference", "options", "warmup", "encode", "denoise", "decode", "save", "check", "diagnose"
+]
 Status = Literal["queued", "running", "ok", "failed", "cancelled", "interrupted"]
+Verdict = Literal["passed", "lossy", "failed", "unchecked"]
 
 
 class Message(msgspec.Struct, tag=True, kw_only=True):
@@ -26,6 +32,10 @@ class RunQueued(Message):
     settings: dict[str, Any]
     effective: dict[str, Any]
     notices: list[str]
+    group: str | None = None
+    slot: int = 0
+    round: int = 0
+    variant: str = ""
 
 
 class RunWaiting(Message):
@@ -53,6 +63,7 @@ class GpuSample(Message):
     sm_clock_mhz: int | None
     memory_clock_mhz: int | None
     throttle_reasons: list[str] | None
+    other_processes: int | None = None
 
 
 class RankStarted(Message):
@@ -101,13 +112,14 @@ class PhaseEnded(Message):
 
 
 class StepEnded(Message):
-    """`step` counts from 0. `repeat` is None in the warm-up."""
+    """`step` counts from 0. `repeat` is None in the warm-up. `wait_ms` is the part spent waiting for other ranks."""
 
     rank: int
     repeat: int | None
     step: int
     ms: float
     memory: Memory
+    wait_ms: float = 0.0
 
 
 class CompileMessage(Message):
@@ -133,6 +145,15 @@ class GraphBroke(CompileMessage):
     reason: str
 
 
+class FellBack(CompileMessage):
+    """The compiler gave up on a function, which then runs eagerly."""
+
+    reason: str
+
+
+CompileEvent = Compiled | Recompiled | GraphBroke | FellBack
+
+
 class KernelTime(msgspec.Struct, frozen=True):
     name: str
     calls: int
@@ -147,6 +168,71 @@ class Profiled(Message):
     steps: int
     total_ms: float
     kernels: list[KernelTime]
+
+
+class Stream(msgspec.Struct, frozen=True):
+    """Text or image tokens. `valid` is the number that attention may see, for each sample."""
+
+    name: str
+    padded: int
+    valid: list[int]
+
+
+class MaskVariant(StrEnum):
+    DENSE = "dense mask"
+    NONE = "no mask"
+    DENSE_TRIMMED = "dense mask, trimmed"
+    NONE_TRIMMED = "no mask, trimmed"
+    KEY_ONLY = "key-only mask"
+
+
+class VariantTime(msgspec.Struct, frozen=True):
+    """`name` is a MaskVariant, or a provider, which gets no mask and no padding. `problem` says why it has no time."""
+
+    name: str
+    ms: float | None = None
+    mask_bytes: int | None = None
+    error: float | None = None
+    same_result: bool | None = None
+    problem: str | None = None
+
+
+class AttentionCall(msgspec.Struct, frozen=True, kw_only=True):
+    """`stock` names the variant that diffusers runs."""
+
+    batch: int
+    heads: int
+    head_size: int
+    dtype: str
+    queries: int
+    keys: int
+    valid_keys: list[int]
+    stock: str
+    stock_mask_bytes: int | None
+    variants: list[VariantTime]
+
+
+class Diagnosed(Message):
+    """The first call is the one over the video. Any others are masked cross-attention."""
+
+    video_tokens: int | None
+    streams: list[Stream]
+    calls: list[AttentionCall]
+
+
+class Measure(msgspec.Struct, frozen=True):
+    """`error` is None for NaN or infinity. `stock` is what rounding alone does to the stock model."""
+
+    name: str
+    error: float | None
+    limit: float
+    stock: float | None
+
+
+class Checked(Message):
+    verdict: Verdict
+    reason: str
+    measures: list[Measure] = msgspec.field(default_factory=list)
 
 
 class Failed(Message):
@@ -170,10 +256,10 @@ Event = (
     | PhaseStarted
     | PhaseEnded
     | StepEnded
-    | Compiled
-    | Recompiled
-    | GraphBroke
+    | CompileEvent
     | Profiled
+    | Diagnosed
+    | Checked
     | Failed
 )
 

@@ -4,11 +4,17 @@ import os
 import sys
 from collections.abc import Sequence
 
-from runner.cli import compare, presets, run, runs, show
+from runner.cli import compare, diagnose, presets, run, runs, show
 from runner.cli.output import ExitStatus, say
 from runner.errors import Refusal, nearest
 
-COMMANDS = {"presets": presets.main, "runs": runs.main, "show": show.main, "compare": compare.main}
+COMMANDS = {
+    "presets": presets.main,
+    "runs": runs.main,
+    "show": show.main,
+    "compare": compare.main,
+    "diagnose-attention": diagnose.main,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -16,6 +16,7 @@ class ExitStatus(IntEnum):
     OK = 0
     FAILED = 1
     REFUSED = 2
+    SLOWER = 3
     INTERRUPTED = 130
 
 

@@ -1,12 +1,14 @@
-"""List the presets: what can run here, and why not."""
+"""List the presets and suites: what can run here, and why not."""
 
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus, print_json, print_rich
+from runner.errors import Refusal
 from runner.results.report import Table
 from runner.results.terminal import draw_table
 from runner.settings.availability import Availability, check_all_presets
 from runner.settings.machine import probe_machine
 from runner.settings.resolve import stated_ranks
+from runner.settings.suites import load_suite, suite_files
 
 
 def main(words: list[str]) -> int:
@@ -19,7 +21,16 @@ def main(words: list[str]) -> int:
             print_json(_as_json(entry))
     else:
         print_rich(draw_table(Table(["Preset", "Ranks", "Runs here", "About"], list(map(_as_row, entries)))))
+        print()
+        print_rich(draw_table(Table(["Suite", "About"], list(map(_suite_row, suite_files())))))
     return ExitStatus.OK
+
+
+def _suite_row(name: str) -> list[str]:
+    try:
+        return [name, load_suite(name).description]
+    except Refusal as refusal:
+        return [name, str(refusal)]
 
 
 def _as_json(entry: Availability) -> dict[str, object]:

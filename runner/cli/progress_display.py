@@ -61,7 +61,7 @@ def _plain_lines() -> Observer:
 def _announce(event: Event, print_line: Callable[[str], None]) -> None:
     if isinstance(event, events.RunQueued):
         print_line(f"Run {event.id}: {event.preset} on {event.world_size} rank{'s' * (event.world_size > 1)}")
-    elif isinstance(event, events.Recompiled | events.GraphBroke):
+    elif isinstance(event, events.Recompiled | events.GraphBroke | events.FellBack) and event.phase != "check":
         print_line(describe_compile(event))
 
 

@@ -23,8 +23,9 @@ def main(words: list[str]) -> int:
         rows = [
             [
                 run.id,
-                run.preset,
+                run.name,
                 run.status,
+                run.check.verdict,
                 number(run.total_s),
                 number(run.median_step_ms),
                 gib(run.peak_memory_bytes),
@@ -32,7 +33,9 @@ def main(words: list[str]) -> int:
             ]
             for run in history.results
         ]
-        print_rich(draw_table(Table(["Run", "Preset", "Status", "Total, s", "Step, ms", "GiB", "Labels"], rows)))
+        print_rich(
+            draw_table(Table(["Run", "Preset", "Status", "Check", "Total, s", "Step, ms", "GiB", "Labels"], rows))
+        )
     else:
         say(f"There are no runs in {runs_folder()} yet. Try `python -m runner --preset wan_stock`.")
     return ExitStatus.OK

@@ -1,85 +1,105 @@
-"""Runs side by side. The first is the baseline."""
+"""Configurations side by side. The first is the baseline."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from runner.results.figures import Figure, known_figures
-from runner.results.report import Report, Section, Table
+from runner.results.entry import Entry
+from runner.results.fidelity import Fidelity, fidelity
+from runner.results.figures import FIGURES, Figure, known_figures
+from runner.results.relative_figures import relative_figures
+from runner.results.report import Table
 from runner.results.result import Result
-from runner.results.speedup import Speedup, speedup
+from runner.results.speedup import Speedup, speedup, workload_difference
 from runner.results.text import value_text
 from runner.settings.schema import DEFAULTS
 
 
 @dataclass(frozen=True)
+class Row:
+    """`speedup` is None for the baseline itself."""
+
+    name: str
+    entry: Entry
+    speedup: Speedup | None
+    fidelity: Fidelity
+
+    @property
+    def run(self) -> Result:
+        return self.entry.lead
+
+
+@dataclass(frozen=True)
 class Comparison:
-    results: list[Result]
+    entries: list[Entry]
 
     @cached_property
-    def names(self) -> list[str]:
-        """Presets' names, with the end of the run id where one appears twice."""
-        counts = Counter(result.preset for result in self.results)
-        return [run.preset if counts[run.preset] == 1 else f"{run.preset} {run.id[-4:]}" for run in self.results]
-
-    @cached_property
-    def speedups(self) -> list[Speedup | None]:
-        """None for the baseline itself."""
-        return [None, *(speedup(self.results[0], result) for result in self.results[1:])]
-
-    def headline_table(self) -> Table:
-        figures = [figure for figure in known_figures(self.results) if figure.headline]
-        header = ["Run", "Speed-up", "Check", *(figure.heading for figure in figures), "Hardware", "Labels"]
-        rows = [
-            [
-                name,
-                "baseline" if gain is None else gain.text,
-                result.check.verdict,
-                *(figure.text(result) for figure in figures),
-                result.hardware,
-                ", ".join(result.labels if result.status == "ok" else [result.status, *result.labels]),
-            ]
-            for name, result, gain in zip(self.names, self.results, self.speedups, strict=True)
+    def rows(self) -> list[Row]:
+        """Named by preset, with the end of the run id where a name appears twice."""
+        baseline, counts = self.entries[0], Counter(entry.lead.name for entry in self.entries)
+        return [
+            Row(
+                entry.lead.name + (f" {entry.lead.id[-4:]}" if counts[entry.lead.name] > 1 else ""),
+                entry,
+                speedup(baseline, entry) if index else None,
+                fidelity(baseline.lead, entry.lead),
+            )
+            for index, entry in enumerate(self.entries)
         ]
-        return Table(header, rows)
 
-    def figure_table(self, figures: list[Figure]) -> Table:
-        rows = [[figure.heading, *map(figure.text, self.results)] for figure in figures]
-        return Table(["", *self.names], rows)
+    @property
+    def names(self) -> list[str]:
+        return [row.name for row in self.rows]
+
+    @cached_property
+    def all_figures(self) -> tuple[Figure, ...]:
+        fidelities = {id(row.entry): row.fidelity for row in self.rows}
+        return FIGURES + relative_figures(self.entries, lambda entry: fidelities[id(entry)])
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        return known_figures(self.entries, self.all_figures)
+
+    @cached_property
+    def frontier(self) -> list[Row]:
+        """The ranked rows that no other one beats or equals in speed, memory and fidelity at once."""
+        costs = [(row, _costs(row)) for row in self.rows if row.speedup and row.speedup.ratio]
+        costs += [(self.rows[0], _costs(self.rows[0]))] if costs else []
+        return [
+            row
+            for row, ours in costs
+            if not any(theirs != ours and all(map(float.__le__, theirs, ours)) for _, theirs in costs)
+        ]
 
     def differences(self) -> Table:
         """Only the settings and the parts of the environment that are not the same in every run."""
-        facts = [dict(_facts(result)) for result in self.results]
+        facts = [dict(_facts(row.run)) for row in self.rows]
         names = dict.fromkeys(name for of_run in facts for name in of_run)
         rows = [[name, *(value_text(of_run.get(name)) for of_run in facts)] for name in names]
         return Table(["", *self.names], [row for row in rows if len(set(row[1:])) > 1])
 
-    def remarks(self) -> list[str]:
-        remarks = []
-        for name, result, gain in zip(self.names, self.results, self.speedups, strict=True):
-            if gain and gain.note:
-                remarks.append(f"{name}{' has no speed-up' if gain.ratio is None else ''}: {gain.note}.")
-            if result.error:
-                remarks.append(f"{name} failed in {result.error.phase}: {result.error.message.splitlines()[0]}")
-            remarks += [f"{name}: {warning}" for warning in result.warnings]
-        return remarks
 
-    def report(self) -> Report:
-        baseline = self.results[0]
-        lead = [f"Baseline {self.names[0]}: {baseline.workload}, on {baseline.hardware}."]
-        if any("tiny" in result.labels for result in self.results):
-            lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
-        details = [figure for figure in known_figures(self.results) if not figure.headline]
-        sections = [
-            Section("", self.headline_table()),
-            Section("What differs", self.differences()),
-            Section("Read with care", points=self.remarks()),
-            Section("More figures", self.figure_table(details)),
-            Section("Reproduce", commands=list(dict.fromkeys(result.command for result in self.results))),
-        ]
-        return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
+def by_workload(entries: list[Entry]) -> list[Comparison]:
+    """A comparison for each workload, as a matrix of shapes needs. Each has its first entry for a baseline."""
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        alike = next((group for group in groups if not workload_difference(group[0].lead, entry.lead)), None)
+        if alike is None:
+            groups.append(alike := [])
+        alike.append(entry)
+    return [Comparison(group) for group in groups]
+
+
+def _costs(row: Row) -> tuple[float, float, float]:
+    """Runs that passed the check count as exact: over many steps, rounding alone drives their outputs apart."""
+    time = 1 / row.speedup.ratio if row.speedup and row.speedup.ratio else 1.0
+    # To a hundredth of a GiB, so that a few stray bytes put nothing on the frontier.
+    memory = round((row.entry.mean(lambda run: run.peak_memory_bytes) or 0) / 2**30, 2)
+    error = math.inf if row.fidelity.latent_error is None else row.fidelity.latent_error
+    return time, memory, 0.0 if row.run.check.verdict == "passed" or row.speedup is None else error
 
 
 def _facts(result: Result) -> Iterator[tuple[str, Any]]:

@@ -7,6 +7,13 @@ from runner import events
 from runner.results.state import RunState
 from runner.results.text import gib
 
+_PHASE_NAMES = {
+    "reference": "preparing the output check",
+    "options": "applying the options",
+    "check": "checking the output",
+    "diagnose": "timing attention",
+}
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -18,6 +25,8 @@ class Progress:
 
 def progress(state: RunState) -> Progress:
     steps, repeats = state.settings.get("num_inference_steps", 0), state.settings.get("repeats", 0)
+    if state.settings.get("scope") == "attention":
+        repeats = 0
     done = sum(map(len, state.timed_steps()))
     return Progress(_activity(state, steps, repeats), done, steps * repeats, _seconds_left(state, done, steps, repeats))
 
@@ -31,7 +40,7 @@ def memory_now(state: RunState) -> str:
     return f"{gib(max(on_host))} GiB RAM" if on_host else ""
 
 
-def describe_compile(event: events.Compiled | events.Recompiled | events.GraphBroke) -> str:
+def describe_compile(event: events.CompileEvent) -> str:
     step = "" if event.step is None else f" step {event.step + 1}"
     repeat = "" if event.repeat is None else f" of repeat {event.repeat + 1}"
     where = f"rank {event.rank}, {event.phase}{step}{repeat}"
@@ -39,7 +48,7 @@ def describe_compile(event: events.Compiled | events.Recompiled | events.GraphBr
         return (
             f"{'compiled' if event.graphs else 'traced or tuned'} {event.function} in {event.seconds:.1f} s ({where})"
         )
-    kind = "recompile of" if isinstance(event, events.Recompiled) else "graph break in"
+    kind = {events.Recompiled: "recompile of", events.GraphBroke: "graph break in"}.get(type(event), "gave up on")
     return f"{kind} {event.function} ({where}): {event.reason}"
 
 
@@ -56,7 +65,7 @@ def _activity(state: RunState, steps: int, repeats: int) -> str:
         name = "warm-up and compile" if compiling else "warm-up"
         return f"{name} {len(state.slowest_steps(None))}/{state.settings['warmup_steps']}"
     if lead.repeat is None:
-        return lead.phase
+        return _PHASE_NAMES.get(lead.phase, lead.phase)
     step = f" {len(state.slowest_steps(lead.repeat))}/{steps}" if lead.phase == "denoise" else ""
     return f"repeat {lead.repeat + 1}/{repeats}: {lead.phase}{step}"
 

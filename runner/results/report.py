@@ -12,6 +12,16 @@ class Table:
         header, *rows = map(list, zip(self.header, *self.rows, strict=True))
         return Table(header, rows)
 
+    def without_empty_columns(self) -> "Table":
+        kept = [index for index in range(len(self.header)) if any(row[index] for row in self.rows)]
+        return Table([self.header[index] for index in kept], [[row[index] for index in kept] for row in self.rows])
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    file_name: str
+
 
 @dataclass(frozen=True)
 class Section:
@@ -21,10 +31,11 @@ class Section:
     table: Table | None = None
     points: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.points or self.commands or (self.table and self.table.rows))
+        return not (self.points or self.commands or self.pictures or (self.table and self.table.rows))
 
 
 @dataclass(frozen=True)

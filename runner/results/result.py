@@ -1,17 +1,19 @@
 """The stored result of a run: `result.json`. docs/results.md describes each field."""
 
 from collections import Counter
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from runner.events import Phase, Profiled, Status
+from runner.events import Diagnosed, Measure, Phase, Profiled, Status, Verdict
 
 
 class Check(msgspec.Struct, frozen=True):
-    verdict: Literal["passed", "lossy", "failed", "unchecked"] = "unchecked"
+    verdict: Verdict = "unchecked"
     error: float | None = None
     limit: float | None = None
+    reason: str = ""
+    measures: list[Measure] = []
 
 
 class Cause(msgspec.Struct, frozen=True):
@@ -58,6 +60,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
     preset: str
+    variant: str
+    group: str | None
+    slot: int
+    round: int
     folder: str
     status: Status
     created_at: float
@@ -78,6 +84,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     encode_s: float | None
     denoise_s: float | None
     decode_s: float | None
+    check_s: float | None
     save_s: float | None
     total_s: float | None
     peak_memory_bytes: int | None
@@ -89,19 +96,36 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     recompiles: list[CompileIncident]
     graph_breaks: list[CompileIncident]
     profile: Profiled | None
+    diagnosis: Diagnosed | None
     check: Check
     warnings: list[str]
     error: Cause | None
     environment: dict[str, Any]
 
     @property
+    def name(self) -> str:
+        return f"{self.preset} {self.variant}".strip()
+
+    @property
+    def family(self) -> str:
+        return str(self.effective["family"])
+
+    @property
+    def architecture(self) -> tuple[str, int] | None:
+        return (self.effective["model_class"], self.effective["parameters"]) if "parameters" in self.effective else None
+
+    @property
+    def cards(self) -> list[str]:
+        return list(self.environment.get("devices") or ["GPU"] * len(self.effective["gpus"]))
+
+    @property
     def hardware(self) -> str:
         if self.effective["device"] == "cpu":
             return "CPU" if self.world_size == 1 else f"CPU, {self.world_size} ranks"
-        cards = Counter(self.environment.get("devices") or ["GPU"] * len(self.effective["gpus"]))
-        return " + ".join(f"{count}× {name.removeprefix('NVIDIA ')}" for name, count in cards.items())
+        return " + ".join(f"{count}× {name.removeprefix('NVIDIA ')}" for name, count in Counter(self.cards).items())
 
     @property
     def workload(self) -> str:
-        shape = "{num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(self.effective)
-        return f"{self.effective['model']}, {shape}, {self.effective['dtype']}"
+        extent = {"forward": "transformer alone", "attention": "first block"}.get(self.settings["scope"])
+        facts = self.effective | {"extent": extent or f"{self.effective['num_inference_steps']} steps"}
+        return "{model}, {num_frames} × {height} × {width}, {extent}, {dtype}".format_map(facts)

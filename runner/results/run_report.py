@@ -1,8 +1,10 @@
 """The report of a single run."""
 
+from runner.results.diagnosis_report import diagnosis_sections
+from runner.results.entry import Entry
 from runner.results.figures import known_figures
 from runner.results.report import Report, Section, Table
-from runner.results.result import Cause, CompileIncident, Result
+from runner.results.result import Cause, Check, CompileIncident, Result
 from runner.results.text import gib, number
 
 _TOP_KERNELS = 10
@@ -14,10 +16,12 @@ def run_report(result: Result) -> Report:
     lead = [
         f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}.",
         *([describe_failure(result.error)] if result.error else []),
-        f"Output check: {result.check.verdict}.",
+        *([] if result.diagnosis else [describe_check(result.check)]),
     ]
-    figures = [[figure.heading, figure.text(result)] for figure in known_figures([result])]
+    entry = Entry([result])
+    figures = [[figure.heading, figure.text(entry)] for figure in known_figures([entry]) if not result.diagnosis]
     sections = [
+        *diagnosis_sections(result),
         Section("", Table(["Figure", "Value"], figures)),
         Section("GPUs, during the timed repeats", _gpu_table(result)),
         Section("Recompiles", points=_incident_lines(result.recompiles)),
@@ -26,7 +30,21 @@ def run_report(result: Result) -> Report:
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
-    return Report(f"{result.preset}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+    return Report(f"{result.name}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+
+
+def summary_line(result: Result) -> str:
+    if result.error:
+        return f"{result.name}: {describe_failure(result.error)}"
+    figures = f"{number(result.total_s)} s, {number(result.median_step_ms)} ms a step, check {result.check.verdict}"
+    return f"{result.name}: {result.status}" + (f", {figures}" if result.total_s else "")
+
+
+def describe_check(check: Check) -> str:
+    if check.verdict == "failed":
+        return "Output check: FAILED. The times are of a wrong result."
+    errors = ", ".join(f"{one.name} error {one.error:.2g} ≤ {one.limit:.2g}" for one in check.measures)
+    return f"Output check: {check.verdict}{f' ({errors})' if errors else ''}. {check.reason}".strip()
 
 
 def describe_failure(cause: Cause) -> str:

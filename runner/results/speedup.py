@@ -1,13 +1,16 @@
-"""Whether two runs can be compared, on what, and with which ratio."""
+"""Whether two configurations can be compared, on what, with which ratio, and how surely."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.results.entry import Entry
 from runner.results.result import Result
+from runner.results.uncertainty import PROCESS_NOISE, Estimate, estimate, ratio_interval
 
 Basis = Literal["total", "denoise", "step"]
+Reading = Literal["faster", "slower", "within noise"]
 
-_SHAPE = ("num_frames", "height", "width")
+_UNREAL = ("tiny", "shared GPU")
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,14 @@ class Speedup:
 
     ratio: float | None = None
     basis: Basis | None = None
+    interval: tuple[float, float] | None = None
     note: str = ""
+
+    @property
+    def reading(self) -> Reading | None:
+        if self.interval is None:
+            return None
+        return "faster" if self.interval[0] > 1 else "slower" if self.interval[1] < 1 else "within noise"
 
     @property
     def text(self) -> str:
@@ -25,39 +35,71 @@ class Speedup:
         suffix = {"denoise": " in denoising", "step": " a step"}.get(self.basis or "", "")
         return f"{self.ratio:.2f}×{suffix}"
 
+    @property
+    def verdict(self) -> str:
+        if self.interval is None:
+            return "" if self.ratio is None else "no verdict"
+        return f"{self.reading}, {self.interval[0]:.2f}–{self.interval[1]:.2f}"
 
-def speedup(baseline: Result, run: Result) -> Speedup:
-    if obstacle := why_incomparable(baseline, run):
+
+def speedup(baseline: Entry, entry: Entry, basis: Basis | None = None) -> Speedup:
+    """Without `basis`, it is of as much of the run as the two have in common."""
+    if obstacle := why_incomparable(baseline.lead, entry.lead):
         return Speedup(note=obstacle)
-    basis, note = _basis(baseline, run)
-    before, after = _seconds(baseline, basis), _seconds(run, basis)
-    return Speedup(before / after, basis, note) if before and after else Speedup(note="it has no finished repeat")
+    widest, note = _widest_basis(baseline.lead, entry.lead)
+    basis = widest if basis is None or widest == "step" else basis
+    before, after = _estimate(baseline, basis), _estimate(entry, basis)
+    return Speedup(before.seconds / after.seconds, basis, ratio_interval(before, after), note)
 
 
 def why_incomparable(baseline: Result, run: Result) -> str | None:
     for who, result in (("it", run), ("the baseline", baseline)):
+        if result.check.verdict == "failed":
+            return f"{who} failed its output check"
         if result.status != "ok":
             return f"{who} did not succeed ({result.status})"
-    for label in ("tiny", "shared GPU"):
+        if not result.repeat_s["total"]:
+            return f"{who} has no timed repeat"
+    if run.id == baseline.id:
+        return "it is the baseline's own run"
+    return workload_difference(baseline, run)
+
+
+def workload_difference(baseline: Result, run: Result) -> str | None:
+    for label in _UNREAL:
         if (label in baseline.labels) != (label in run.labels):
             return f"only one of the two is a {label} run"
-    differing = [name for name in ("model_id", *_SHAPE) if baseline.settings[name] != run.settings[name]]
-    if (baseline.settings["guidance_scale"] > 1) != (run.settings["guidance_scale"] > 1):
-        differing.append("whether guidance is on")
+    ours, theirs = _workload(run), _workload(baseline)
+    # A checkpoint under another path, or a fine-tune of it, does the same arithmetic.
+    if run.architecture and run.architecture == baseline.architecture:
+        del ours["model_id"]
+    differing = [name for name in ours if ours[name] != theirs[name]]
     return f"the workloads differ in {', '.join(differing)}" if differing else None
 
 
-def _basis(baseline: Result, run: Result) -> tuple[Basis, str]:
+def _workload(result: Result) -> dict[str, object]:
+    settings = result.settings
+    return {
+        **{name: settings[name] for name in ("model_id", "num_frames", "height", "width")},
+        "whether guidance is on": settings["guidance_scale"] > 1,
+        "whether they start from an image": result.effective["starts_from_image"],
+        "scope": "denoise" if settings["scope"] == "pipeline" else settings["scope"],
+    }
+
+
+def _widest_basis(baseline: Result, run: Result) -> tuple[Basis, str]:
     if baseline.settings["num_inference_steps"] != run.settings["num_inference_steps"]:
         return "step", "the step counts differ, so this is denoising time over steps"
     if baseline.settings["scope"] != run.settings["scope"]:
         return "denoise", "only one of the two decodes"
-    if baseline.settings["weights"] != run.settings["weights"]:
+    if baseline.settings["weights"] != run.settings["weights"] and run.settings["scope"] != "forward":
         return "denoise", "only one of the two runs a text encoder"
     return "total", ""
 
 
-def _seconds(result: Result, basis: Basis) -> float | None:
-    if basis == "step" and result.denoise_s is not None:
-        return float(result.denoise_s / result.settings["num_inference_steps"])
-    return result.total_s if basis == "total" else result.denoise_s
+def _estimate(entry: Entry, basis: Basis) -> Estimate:
+    steps = entry.lead.settings["num_inference_steps"] if basis == "step" else 1
+    repeats = [
+        [time / steps for time in run.repeat_s["total" if basis == "total" else "denoise"]] for run in entry.runs
+    ]
+    return estimate(repeats, PROCESS_NOISE["cpu" if entry.lead.effective["device"] == "cpu" else "gpu"])

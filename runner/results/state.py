@@ -18,6 +18,8 @@ class RankState:
     finished: bool = False
     # Step times by repeat; the warm-up's are under None.
     step_ms: dict[int | None, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # For each timed step, the part of it in which the rank did not wait for others.
+    busy_ms: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -33,8 +35,10 @@ class RunState:
     phases: list[events.PhaseEnded] = field(default_factory=list)
     memory_samples: list[events.StepEnded | events.PhaseEnded] = field(default_factory=list)
     gpu_samples: dict[int, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
-    compile_events: list[events.Compiled | events.Recompiled | events.GraphBroke] = field(default_factory=list)
+    compile_events: list[events.CompileEvent] = field(default_factory=list)
     profiles: list[events.Profiled] = field(default_factory=list)
+    check: events.Checked | None = None
+    diagnosis: events.Diagnosed | None = None
     first_failure: events.Failed | None = None
 
     def apply(self, event: Event) -> None:
@@ -60,11 +64,19 @@ class RunState:
                 self._note_memory(event)
             case events.StepEnded():
                 self.ranks[event.rank].step_ms[event.repeat].append(event.ms)
+                if event.repeat is not None:
+                    self.ranks[event.rank].busy_ms.append(event.ms - event.wait_ms)
                 self._note_memory(event)
             case events.RankFinished():
                 self.ranks[event.rank].finished = True
-            case events.Compiled() | events.Recompiled() | events.GraphBroke():
-                self.compile_events.append(event)
+            case events.Compiled() | events.Recompiled() | events.GraphBroke() | events.FellBack():
+                # What the check's own prompts make the compiler do is no part of the measurement.
+                if event.phase != "check":
+                    self.compile_events.append(event)
+            case events.Checked():
+                self.check = event
+            case events.Diagnosed():
+                self.diagnosis = event
             case events.Profiled():
                 self.profiles.append(event)
             case events.Failed():
@@ -99,6 +111,12 @@ class RunState:
     def timed_steps(self) -> list[list[float]]:
         repeats = sorted(repeat for repeat in self.lead.step_ms if repeat is not None)
         return [steps for repeat in repeats if (steps := self.slowest_steps(repeat))]
+
+    def timed_gpu_samples(self, gpu: int) -> list[events.GpuSample]:
+        timed = [ended for ended in self.phases if ended.repeat is not None]
+        start = min((ended.at - ended.seconds for ended in timed), default=0.0)
+        end = max((ended.at for ended in timed), default=0.0)
+        return [sample for sample in self.gpu_samples[gpu] if start <= sample.at <= end]
 
     def median_step_ms(self) -> float | None:
         steps = [ms for repeat in self.timed_steps() for ms in repeat]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from runner.errors import Refusal, nearest
 from runner.events import FORMAT
 from runner.home import runs_folder, write_atomically
+from runner.results.entry import Entry, into_entries
 from runner.results.journal import JOURNAL, JournalReader
 from runner.results.result import Result
 from runner.results.summarize import summarize
@@ -81,9 +82,9 @@ def find_run(wanted: str) -> Result:
             return open_run(folder.resolve())
     results = load_history().results
     if of_preset := [result for result in results if canonical(result.preset) == canonical(wanted)]:
-        for result in of_preset:
-            if result.status == "ok":
-                return result
+        # A diagnosis has no times to compare, so it is meant only if there is nothing else.
+        if succeeded := [result for result in of_preset if result.status == "ok"]:
+            return min(succeeded, key=lambda result: result.diagnosis is not None)
         raise Refusal(f"{wanted} has no successful run. Its latest is {of_preset[0].id} ({of_preset[0].status}).")
     matches = sorted(folder for folder in run_folders() if wanted and folder.name.startswith(wanted))
     if len(matches) > 1:
@@ -93,6 +94,17 @@ def find_run(wanted: str) -> Result:
         hint = nearest(wanted, {result.preset for result in results}, "`python -m runner runs` lists them.")
         raise Refusal(f"There is no run {wanted!r}. {hint}")
     return open_run(matches[0])
+
+
+def find_entries(wanted: str) -> list[Entry]:
+    """Like `find_run`, but a preset brings all rounds of its latest group, and a group's id all its members."""
+    results = load_history().results[::-1]
+    if members := [result for result in results if result.group == wanted]:
+        return into_entries(members)
+    run = find_run(wanted)
+    if run.group is None or canonical(wanted) != canonical(run.preset):
+        return [Entry([run])]
+    return into_entries([result for result in results if (result.group, result.slot) == (run.group, run.slot)] or [run])
 
 
 def _holds_run(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """Derives a run's result from its state."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from runner import events
 from runner.results.result import Cause, Check, CompileIncident, GpuRecord, PhaseRecord, Result
 from runner.results.state import RunState
+from runner.results.validity import warnings
 
 Number = TypeVar("Number", int, float)
 
@@ -30,6 +32,10 @@ def summarize(state: RunState, folder: Path) -> Result:
         format=events.FORMAT,
         id=run.id,
         preset=run.preset,
+        variant=run.variant,
+        group=run.group,
+        slot=run.slot,
+        round=run.round,
         folder=str(folder),
         status=state.status,
         created_at=run.at,
@@ -43,12 +49,13 @@ def summarize(state: RunState, folder: Path) -> Result:
         warmup_step_ms=state.slowest_steps(None),
         median_step_ms=state.median_step_ms(),
         repeat_s=repeat_s,
-        load_s=_phase_seconds(state, "load"),
+        load_s=_phase_seconds(state, "load", "options"),
         warmup_s=_phase_seconds(state, "warmup"),
         compile_s=_per_rank_total(state, "seconds"),
         encode_s=typical["encode"],
         denoise_s=typical["denoise"],
         decode_s=typical["decode"],
+        check_s=_phase_seconds(state, "reference", "check"),
         save_s=_phase_seconds(state, "save"),
         total_s=typical["total"],
         peak_memory_bytes=_largest(sample.memory.allocated_bytes for sample in timed),
@@ -59,12 +66,13 @@ def summarize(state: RunState, folder: Path) -> Result:
             PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))
             for ended in state.phases
         ],
-        gpus=[_gpu_record(gpu, timed_gpu_samples(state, gpu)) for gpu in sorted(state.gpu_samples)],
+        gpus=[_gpu_record(gpu, state.timed_gpu_samples(gpu)) for gpu in sorted(state.gpu_samples)],
         recompiles=_incidents(state, events.Recompiled),
         graph_breaks=_incidents(state, events.GraphBroke),
         profile=min(state.profiles, key=lambda profile: profile.rank, default=None),
-        check=Check(),
-        warnings=[],
+        diagnosis=state.diagnosis,
+        check=Check(reason="A diagnosis has no output to check.") if state.diagnosis else _check(state.check),
+        warnings=warnings(state, repeat_s["denoise"]),
         error=Cause(failure.rank, failure.phase, failure.message) if failure else None,
         environment=state.environment,
     )
@@ -80,11 +88,15 @@ def labels(effective: dict[str, Any]) -> list[str]:
     return [label for label, holds in applies.items() if holds]
 
 
-def timed_gpu_samples(state: RunState, gpu: int) -> list[events.GpuSample]:
-    timed = [ended for ended in state.phases if ended.repeat is not None]
-    start = min((ended.at - ended.seconds for ended in timed), default=0.0)
-    end = max((ended.at for ended in timed), default=0.0)
-    return [sample for sample in state.gpu_samples[gpu] if start <= sample.at <= end]
+def _check(checked: events.Checked | None) -> Check:
+    """The error and the limit are those of the measure that is nearest to failing."""
+    if checked is None:
+        return Check(reason="The run did not get as far as the check.")
+    worst = max(
+        checked.measures, key=lambda one: math.inf if one.error is None else one.error / one.limit, default=None
+    )
+    error, limit = (worst.error, worst.limit) if worst else (None, None)
+    return Check(checked.verdict, error, limit, checked.reason, checked.measures)
 
 
 def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
@@ -93,7 +105,8 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
     for ended in state.phases:
         if ended.repeat is not None:
             repeats[ended.repeat].append(ended)
-    expected = {"encode": world_size, "denoise": world_size, "decode": int(state.settings["scope"] == "pipeline")}
+    scope = state.settings["scope"]
+    expected = {"encode": world_size * (scope != "forward"), "denoise": world_size, "decode": int(scope == "pipeline")}
     seconds: dict[str, list[float]] = {name: [] for name in (*TIMED_PHASES, "total")}
     for _, phases in sorted(repeats.items()):
         for name in TIMED_PHASES:
@@ -106,8 +119,12 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
     return seconds
 
 
-def _phase_seconds(state: RunState, phase: str) -> float | None:
-    return _largest(ended.seconds for ended in state.phases if ended.phase == phase)
+def _phase_seconds(state: RunState, *phases: str) -> float | None:
+    by_rank: dict[int, float] = defaultdict(float)
+    for ended in state.phases:
+        if ended.phase in phases:
+            by_rank[ended.rank] += ended.seconds
+    return _largest(by_rank.values())
 
 
 def _per_rank_total(state: RunState, field: str) -> Any:

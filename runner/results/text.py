@@ -1,5 +1,6 @@
 """Numbers and foreign text, made fit to show."""
 
+import math
 import re
 from typing import Any
 
@@ -19,6 +20,8 @@ def number(value: float | None) -> str:
     """Three significant digits, or the whole part if that is longer."""
     if value is None:
         return UNKNOWN
+    if value == math.inf:
+        return "∞"
     if isinstance(value, int) or abs(value) >= 99.95:
         return f"{value:,.0f}"
     return f"{value:#.3g}" if value else "0"
@@ -26,6 +29,11 @@ def number(value: float | None) -> str:
 
 def gib(size_bytes: int | None) -> str:
     return number(None if size_bytes is None else size_bytes / 2**30)
+
+
+def byte_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{number(size / 1024**power if power else size)} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 def clock(seconds: float | None) -> str:

@@ -1,12 +1,14 @@
 """The models whose published architecture ships with vidbench."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from runner.home import SHIPPED_PRESETS
+from runner.settings.families import GENERIC
+from runner.settings.schema import Settings
 
 
 class Component(msgspec.Struct, frozen=True):
@@ -44,7 +46,18 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     text_tokens: int
     tiny: Miniature
     vae_in_float32: bool = False
+    image: Literal["none", "optional", "required"] = "none"
+    control: bool = False
     in_catalogue: bool = True
+    # For a pipeline of no known family: the settings that its call takes, each with its name there.
+    arguments: dict[str, str] | None = None
+
+    def uses_image(self, settings: Settings) -> bool:
+        return bool(settings.image) or self.image == "required"
+
+    def makes_up_inputs(self, settings: Settings) -> bool:
+        """Whether the text and image encoders are left out, and their output is synthetic."""
+        return settings.weights == "random" or (settings.scope in ("forward", "attention") and self.family != GENERIC)
 
     @property
     def heads(self) -> int:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from runner.errors import Refusal, nearest
 from runner.settings.catalogue import Component, Model, ShapeRule, catalogue
+from runner.settings.generic import describe_pipeline
 
 
 def find_model(model_id: str, cache_dir: str = "") -> Model:
@@ -17,8 +18,7 @@ def find_model(model_id: str, cache_dir: str = "") -> Model:
     class_name = index.get("_class_name")
     relatives = [model for model in catalogue().values() if model.pipeline.class_name == class_name]
     if not relatives:
-        known = ", ".join(sorted({model.pipeline.class_name for model in catalogue().values()}))
-        raise Refusal(f"{model_id} is a {class_name}, and vidbench runs {known}.")
+        return describe_pipeline(model_id, index)
     components = {
         name: Component(index[name][1], _read_config(model_id, file, cache_dir))
         for name, file in _CONFIG_FILES.items()
@@ -34,13 +34,16 @@ def find_model(model_id: str, cache_dir: str = "") -> Model:
         title=Path(model_id).name,
         pipeline=Component(relative.pipeline.class_name, options),
         components=components,
-        shape_rule=_shape_rule(relative.shape_rule, components),
+        defaults=relative.defaults | ({} if "transformer_2" in components else {"guidance_scale_2": 0.0}),
+        shape_rule=_shape_rule(relative, components),
         in_catalogue=False,
     )
 
 
 _CONFIG_FILES = {
     "transformer": "transformer/config.json",
+    "transformer_2": "transformer_2/config.json",
+    "guider": "guider/guider_config.json",
     "vae": "vae/config.json",
     "scheduler": "scheduler/scheduler_config.json",
 }
@@ -57,11 +60,13 @@ def _likeness(model: Model, components: dict[str, Component], options: dict[str,
     )
 
 
-def _shape_rule(published: ShapeRule, components: dict[str, Component]) -> ShapeRule:
-    """A checkpoint's VAE may compress by another factor than its relative's."""
+def _shape_rule(relative: Model, components: dict[str, Component]) -> ShapeRule:
+    """Wan has two VAEs, and a checkpoint's may not be its relative's."""
+    if relative.family != "wan":
+        return relative.shape_rule
     compression = components["vae"].config.get("scale_factor_spatial") or 8
     pixels = compression * components["transformer"].config["patch_size"][-1]
-    return replace(published, pixels_per_token=pixels, pixels_multiple=max(pixels, 16))
+    return replace(relative.shape_rule, pixels_per_token=pixels, pixels_multiple=max(pixels, 16))
 
 
 def _read_config(model_id: str, name: str, cache_dir: str) -> dict[str, Any]:

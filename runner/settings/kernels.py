@@ -1,5 +1,6 @@
 """Which attention kernel a provider's name means on this machine."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from runner.errors import Refusal
@@ -21,6 +22,7 @@ class Requirement:
 
 GPU_KERNELS = {
     "cudnn": Requirement(range(8, 99), "an Ampere or newer GPU"),
+    "flex": Requirement(range(8, 99), "an Ampere or newer GPU"),
     "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), "pip install flash-attn"),
     "fa3": Requirement(
         range(9, 10),
@@ -31,8 +33,16 @@ GPU_KERNELS = {
     "fa3_original": Requirement(
         range(9, 10), "a Hopper GPU", ("flash_attn_interface",), "build the hopper folder of Dao-AILab/flash-attention"
     ),
+    "fa4": Requirement(range(9, 99), "a Hopper or newer GPU", ("flash_attn.cute",), "pip install --pre flash-attn-4"),
+    "sage": Requirement(range(8, 99), "an Ampere or newer GPU", ("sageattention",), "build thu-ml/SageAttention"),
 }
-KERNEL_MODULES = sorted({module for need in GPU_KERNELS.values() for module in need.modules} - {HUB_FA3})
+# Each module, and the function in it that is the kernel.
+KERNEL_FUNCTIONS = {
+    module: "sageattn" if name == "sage" else "flash_attn_func"
+    for name, need in GPU_KERNELS.items()
+    for module in need.modules
+}
+APPROXIMATE_KERNELS = ("sage",)
 _AUTO_ORDER = ("fa3", "fa2", "cudnn")
 _MODULE_DTYPES = {"fa3_fwd_interface": ("bfloat16",)}
 
@@ -49,13 +59,24 @@ def choose_kernel(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Mac
     return provider, _find_module(provider, dtype, gpus, machine) if provider in GPU_KERNELS else None
 
 
+def usable_kernels(dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> dict[str, str | None]:
+    """Each provider beyond SDPA that works here, with its module. A build counts once."""
+    usable: dict[str, str | None] = {}
+    for provider in GPU_KERNELS:
+        with suppress(Refusal):
+            module = _find_module(provider, dtype, gpus, machine)
+            if module is None or module not in usable.values():
+                usable[provider] = module
+    return usable
+
+
 def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
     need = GPU_KERNELS[provider]
     unfit = [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability[0] not in need.generations]
     if unfit or not gpus:
         found = unfit[0] if unfit else "the CPU"
         raise Refusal(f"attention_provider {provider} needs {need.cards}, not {found}. Use --attention_provider auto.")
-    if dtype not in _HALF:
+    if dtype not in _HALF and provider != "flex":
         raise Refusal(f"attention_provider {provider} has no {dtype} kernel. Use --dtype bfloat16, or provider sdpa.")
     problems = []
     for module in need.modules:

@@ -17,6 +17,15 @@ class Substitution(msgspec.Struct, frozen=True):
     used: Any
 
 
+class Seat(msgspec.Struct, frozen=True):
+    """A run's place among those started together. The rounds of one configuration share `group` and `slot`."""
+
+    group: str | None = None
+    slot: int = 0
+    round: int = 0
+    variant: str = ""
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """`asked` is stored with the result. `actual` is what runs: every `auto` decided, every substitution made."""
 
@@ -31,6 +40,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     substituted: tuple[Substitution, ...]
     notices: tuple[str, ...]
     versions: dict[str, str | None]
+    # For a diagnosis: each provider to time, with its module.
+    usable_kernels: dict[str, str | None] = {}
+    seat: Seat = Seat()
+
+    @property
+    def name(self) -> str:
+        return f"{self.preset} {self.seat.variant}".strip()
 
     def device_index(self, rank: int) -> int:
         return self.actual.gpus[rank % len(self.actual.gpus)]
@@ -44,6 +60,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             "model": self.model.title,
             "family": self.model.family,
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
+            "starts_from_image": self.model.uses_image(self.actual),
             "gpus": list(self.actual.gpus),
             "substituted": msgspec.to_builtins(list(self.substituted)),
         }

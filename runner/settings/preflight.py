@@ -6,30 +6,33 @@ from typing import Any
 from msgspec.structs import replace
 
 from runner.errors import Refusal
-from runner.settings.catalogue import Model
-from runner.settings.kernels import GPU_KERNELS, choose_kernel
+from runner.settings.kernels import GPU_KERNELS, choose_kernel, usable_kernels
 from runner.settings.machine import Machine
+from runner.settings.model_rules import check_model_rules
+from runner.settings.notices import notices
 from runner.settings.plan import Plan, Substitution
 from runner.settings.presets import Preset
 from runner.settings.resolve import resolve
-from runner.settings.rules import GRAPHING_MODES, check_rules
-from runner.settings.schema import Settings
+from runner.settings.rules import check_rules
+from runner.settings.schema import GRAPHING_MODES, Settings
 from runner.settings.values import Values, as_text, headless_command
 
 
 def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     """The plan for running `preset` with `overrides` (from `parse_values`), or a Refusal."""
     asked, model = resolve(preset.layers, overrides, machine)
-    check_rules(asked, model)
+    check_rules(asked)
+    check_model_rules(asked, model)
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
     actual = replace(actual, gpus=_choose_gpus(actual, machine))
     gpus = tuple(machine.gpus[index] for index in actual.gpus)
     provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine)
-    if provider == "stock" and actual.world_size > 1:
-        provider = "sdpa"  # The kernel that the stock processors call, inside processors that can communicate.
+    if provider == "stock" and (actual.world_size > 1 or actual.trim_text):
+        provider = "sdpa"  # The kernel that the stock processors call, inside processors that can do these things.
     actual = replace(actual, attention_provider=provider)
+    _check_ring(actual, machine)
     if device == "cpu" and actual.compile_mode != "none" and not machine.has_cpp_compiler:
         raise Refusal("Compiling for the CPU needs a C++ compiler. Install g++, or use --compile_mode none.")
     return Plan(
@@ -42,8 +45,9 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
         gpus=gpus,
         threads_per_rank=_threads_per_rank(actual, machine),
         substituted=substituted,
-        notices=_notices(asked, actual, model, substituted, machine),
+        notices=tuple(notices(asked, actual, model, substituted, machine)),
         versions=machine.versions,
+        usable_kernels=usable_kernels(actual.dtype, gpus, machine) if actual.scope == "attention" else {},
     )
 
 
@@ -66,8 +70,9 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "compile_mode": GRAPHING_MODES.get(settings.compile_mode, settings.compile_mode),
         "tf32": False,
         "cudagraph": False,
+        "offload_stream": False,
         "placement": "devices",
-        "gpus": (),
+        "gpus": () if device == "cpu" else settings.gpus,
     }
     changes = tuple(
         Substitution(name, getattr(settings, name), used)
@@ -98,33 +103,19 @@ def _choose_gpus(settings: Settings, machine: Machine) -> tuple[int, ...]:
     return chosen
 
 
+def _check_ring(settings: Settings, machine: Machine) -> None:
+    """A ring merges partial results by their log-sum-exp."""
+    if settings.ring_degree == 1:
+        return
+    if settings.device == "xpu":
+        raise Refusal("A ring needs a log-sum-exp, which no provider gives on the XPU. Use ulysses_degree instead.")
+    if settings.attention_provider == "sage" and (machine.versions.get("sageattention") or "").startswith("1."):
+        raise Refusal("A ring needs a log-sum-exp, which SageAttention 1 lacks. Install version 2, or use Ulysses.")
+
+
 def _threads_per_rank(settings: Settings, machine: Machine) -> int:
     """Left alone, torchrun gives a lone rank every core and each of several ranks one, which skews 1 against N."""
     if settings.size == "tiny":
         return 1
     sharers = settings.world_size if settings.device == "cpu" else len(machine.gpus)
     return max(1, len(os.sched_getaffinity(0)) // sharers)
-
-
-def _notices(
-    asked: Settings, actual: Settings, model: Model, substituted: tuple[Substitution, ...], machine: Machine
-) -> tuple[str, ...]:
-    notices = []
-    if actual.size == "tiny":
-        opening = "Running" if machine.accelerator or machine.unusable_gpu else "No GPU here, so running"
-        notices.append(
-            f"{opening} the tiny size: a miniature of {model.title} with random weights on the "
-            f"{actual.device.upper()}. Its figures say nothing about the real model."
-        )
-    elif actual.weights == "random":
-        notices.append("Random weights: the arithmetic of a step is real, the text encoder is left out.")
-    if substituted:
-        changes = (f"{change.setting} {as_text(change.asked)} → {as_text(change.used)}" for change in substituted)
-        notices.append(f"Substituted, for lack of CUDA: {', '.join(changes)}.")
-    if asked.attention_provider == "auto":
-        notices.append(f"attention_provider auto chose {actual.attention_provider}.")
-    if actual.placement == "shared":
-        notices.append("All ranks share one GPU: the output is right, the times say nothing about scaling.")
-    if actual.scalar_timestep and not model.pipeline.config.get("expand_timesteps"):
-        notices.append(f"{model.title} passes one timestep a sample already; scalar_timestep changes nothing.")
-    return tuple(notices)

@@ -38,8 +38,9 @@ def preset_files() -> dict[str, Path]:
     return toml_files(SHIPPED_PRESETS) | toml_files(user_presets_folder())
 
 
-def load_preset(name_or_file: str) -> Preset:
-    path = find_file("preset", name_or_file, preset_files(), Path.cwd())
+def load_preset(name_or_file: str, suite: Path | None = None) -> Preset:
+    """For a suite, a relative path starts from its folder."""
+    path = find_file("preset", name_or_file, preset_files(), suite.parent if suite else Path.cwd())
     description, layers = _read_chain(path, ())
     return Preset(path.stem, path, description, layers)
 

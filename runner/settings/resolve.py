@@ -8,26 +8,30 @@ import msgspec
 from runner.errors import Refusal
 from runner.settings.catalogue import Model
 from runner.settings.checkpoints import find_model
+from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.machine import Machine
-from runner.settings.schema import DEFAULTS, Settings
+from runner.settings.schema import ATTENTION, COMPILE, COMPILE_OPTIONS, DEFAULTS, MEMORY, PARALLEL, SETTINGS, Settings
 from runner.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
-_COMPILE_OPTIONS = ("compile_scope", "compile_fullgraph", "compile_dynamic", "compile_cache", "inductor_flags")
+_TECHNIQUES = [name for name, setting in SETTINGS.items() if setting.group in (ATTENTION, COMPILE, PARALLEL, MEMORY)]
 
 # A setting, the test for its being off, and the settings that mean nothing while it is.
-DEPENDENT_SETTINGS: dict[str, tuple[Callable[[Any], bool], tuple[str, ...]]] = {
-    "compile_mode": (lambda mode: mode == "none", _COMPILE_OPTIONS),
-    "guidance_scale": (lambda scale: scale <= 1, ("guidance",)),
-    "scope": (lambda scope: scope != "pipeline", ("output_file",)),
-}
+DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
+    ("compile_mode", lambda mode: mode == "none", COMPILE_OPTIONS),
+    ("guidance_scale", lambda scale: scale <= 1, ["guidance"]),
+    ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
+    ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
+    ("scope", lambda scope: scope != "pipeline", ["output_file"]),
+    ("scope", lambda scope: scope == "attention", [*_TECHNIQUES, "plugin", "profile"]),
+]
 
 
 def merge(layers: Sequence[Values]) -> Values:
     """Later layers win. One that turns a feature off also drops the options that it inherited for that feature."""
     merged: Values = {}
     for layer in layers:
-        for name, (is_off, dependents) in DEPENDENT_SETTINGS.items():
+        for name, is_off, dependents in DEPENDENT_SETTINGS:
             if name in layer and is_off(layer[name]):
                 merged = {key: value for key, value in merged.items() if key not in dependents}
         variables = merged.get("env", {}) | layer.get("env", {})
@@ -46,11 +50,17 @@ def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine
     model = find_model(stated["model_id"], stated["cache_dir"])
     size = _decide_size(stated, model, machine)
     if size == "tiny":
+        if not model.tiny.settings:
+            raise Refusal(
+                f"{model.pipeline.class_name} is of no known family, so it has no miniature. Use --size full."
+            )
         # The miniature goes under the layer that asked for it, so that a run's settings.toml reruns it exactly.
         asking = [index for index, layer in enumerate(layers) if layer.get("size") == "tiny"]
         layers.insert(asking[0] if asking else len(preset_layers), _TINY | model.tiny.settings)
         model = model.miniature()
     values = model.defaults | merge(layers) | {"size": size}
+    if unset := [name for name in SETTINGS if name not in DEFAULTS | values]:
+        raise Refusal(f"{model.pipeline.class_name} has no default for {unset[0]}. Add --{unset[0]}.")
     return msgspec.convert(values, Settings), model
 
 

@@ -1,4 +1,4 @@
-"""Settings that cannot work together, or with this model, on any machine."""
+"""Settings that cannot work together, on any machine."""
 
 import os
 import re
@@ -7,44 +7,28 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.settings.catalogue import Model
+from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.resolve import DEPENDENT_SETTINGS
-from runner.settings.schema import DEFAULTS, MAX_RANKS, Settings
+from runner.settings.schema import DEFAULTS, GRAPHING_MODES, MAX_RANKS, Settings
 from runner.settings.values import as_text
 
-# The compile modes in which Inductor records CUDA graphs of its own, and the same modes without them.
-GRAPHING_MODES = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY|CREDENTIALS?)($|_)", re.IGNORECASE)
 
 
-def check_rules(settings: Settings, model: Model) -> None:
-    _check_shape(settings, model)
+def check_rules(settings: Settings) -> None:
     _check_effect(settings)
-    _check_layout(settings, model)
+    _check_ranks(settings)
     _check_graphs(settings)
+    _check_offload(settings)
+    _check_step_cache(settings)
     _check_files(settings)
     _check_variables(settings)
-
-
-def _check_shape(settings: Settings, model: Model) -> None:
-    rule = model.shape_rule
-    for name, multiple, offset in (
-        ("num_frames", rule.frames_multiple, 1),
-        ("height", rule.pixels_multiple, 0),
-        ("width", rule.pixels_multiple, 0),
-    ):
-        value = getattr(settings, name)
-        below = value - (value - offset) % multiple
-        if below != value:
-            form = f"{offset} more than a multiple of {multiple}" if offset else f"a multiple of {multiple}"
-            options = " or ".join(str(option) for option in (below, below + multiple) if option > 0)
-            raise Refusal(f"{model.title} needs {name} to be {form}, and {value} is not. Use {options}.")
 
 
 def _check_effect(settings: Settings) -> None:
     if settings.size == "tiny" and settings.weights == "pretrained":
         raise Refusal("The tiny size has no pretrained weights. Use --weights random, or --size full.")
-    for name, (is_off, dependents) in DEPENDENT_SETTINGS.items():
+    for name, is_off, dependents in DEPENDENT_SETTINGS:
         value = getattr(settings, name)
         for dependent in dependents:
             if is_off(value) and getattr(settings, dependent) != DEFAULTS[dependent]:
@@ -54,22 +38,11 @@ def _check_effect(settings: Settings) -> None:
                 )
 
 
-def _check_layout(settings: Settings, model: Model) -> None:
-    ranks = settings.world_size
-    if ranks > MAX_RANKS:
-        raise Refusal(f"ring_degree × ulysses_degree is {ranks}, over the limit of {MAX_RANKS} ranks.")
-    if ranks == 1:
-        if settings.placement == "shared":
-            raise Refusal("placement = shared needs several ranks. Add --ulysses_degree 2 or --ring_degree 2.")
-        return
-    if settings.ulysses_degree > model.heads:
-        raise Refusal(
-            f"Ulysses gives each rank at least one head, and this model has {model.heads}. "
-            f"Use a ulysses_degree of {model.heads} or less, and ring_degree for the rest."
-        )
-    tokens = model.video_tokens(settings.num_frames, settings.height, settings.width)
-    if tokens < ranks:
-        raise Refusal(f"This shape has {tokens} tokens, too few for {ranks} ranks. Use a larger shape or fewer ranks.")
+def _check_ranks(settings: Settings) -> None:
+    if settings.world_size > MAX_RANKS:
+        raise Refusal(f"ring_degree × ulysses_degree is {settings.world_size}, over the limit of {MAX_RANKS} ranks.")
+    if settings.world_size == 1 and settings.placement == "shared":
+        raise Refusal("placement = shared needs several ranks. Add --ulysses_degree 2 or --ring_degree 2.")
 
 
 def _check_graphs(settings: Settings) -> None:
@@ -78,11 +51,47 @@ def _check_graphs(settings: Settings) -> None:
             f"compile_mode {settings.compile_mode} records CUDA graphs itself, so cudagraph cannot capture it. "
             f"Use --compile_mode {GRAPHING_MODES[settings.compile_mode]}, or --cudagraph false."
         )
-    if settings.placement == "shared" and (settings.cudagraph or settings.compile_mode in GRAPHING_MODES):
+    if settings.placement == "shared" and settings.records_graphs:
         raise Refusal(
             "placement = shared communicates through the host, which a CUDA graph cannot record. "
             "Use --cudagraph false with --compile_mode default or none."
         )
+
+
+def _check_offload(settings: Settings) -> None:
+    moves_weights = {"offload": settings.offload != "none", "layerwise_casting": settings.layerwise_casting}
+    for name, is_on in moves_weights.items():
+        if is_on and settings.records_graphs:
+            raise Refusal(
+                f"{name} moves the weights at each call, and a CUDA graph keeps their addresses. "
+                "Use --cudagraph false with --compile_mode default or none."
+            )
+    if settings.offload == "leaf" and settings.compile_mode != "none":
+        raise Refusal("offload = leaf interrupts every layer, which leaves nothing to compile. Use --offload block.")
+    if settings.offload == "block" and settings.compile_scope == "model":
+        raise Refusal("offload = block acts between blocks, so only they can be compiled. Use --compile_scope blocks.")
+    if settings.offload == "model" and settings.scope == "forward":
+        raise Refusal("offload = model swaps whole models, and scope = forward runs only one. Use --offload block.")
+
+
+def _check_step_cache(settings: Settings) -> None:
+    cache = settings.step_cache
+    if cache == "none":
+        return
+    if settings.scope == "forward":
+        raise Refusal("scope = forward repeats one input, which a step cache would skip. Use --scope denoise.")
+    if settings.records_graphs or settings.compile_scope == "model":
+        raise Refusal(
+            "A step cache changes what runs from step to step, which one graph cannot hold. "
+            "Use --cudagraph false --compile_scope blocks, with --compile_mode default or none."
+        )
+    if cache not in DATA_DEPENDENT_CACHES:
+        if settings.compile_mode != "none":
+            raise Refusal(f"step_cache {cache} branches inside the blocks. Use --compile_mode none, or first_block.")
+    elif settings.world_size > 1:
+        raise Refusal(f"step_cache {cache} would let each rank skip other steps. Use one rank, or taylorseer.")
+    if settings.offload in ("block", "leaf"):
+        raise Refusal(f"offload = {settings.offload} fetches the weights that a cache skips. Use --offload model.")
 
 
 def _check_files(settings: Settings) -> None:

@@ -9,11 +9,16 @@ from msgspec import Meta
 MAX_RANKS = 64
 MAX_STEPS = 10_000
 
+# The compile modes in which Inductor records CUDA graphs of its own, and the same modes without them.
+GRAPHING_MODES = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+COMPILE_OPTIONS = ("compile_scope", "compile_fullgraph", "compile_dynamic", "compile_cache", "inductor_flags")
+
 WORKLOAD = "Workload"
 SOURCE = "Source"
 ATTENTION = "Attention"
 COMPILE = "Compile"
 PARALLEL = "Parallel"
+MEMORY = "Memory and precision"
 MEASUREMENT = "Measurement"
 EXTENSION = "Extension"
 
@@ -37,9 +42,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     num_frames: Annotated[int, about(WORKLOAD, "Frames in the video.", ge=1, le=4_000)]
     num_inference_steps: Annotated[int, about(WORKLOAD, "Denoising steps in one repeat.", ge=1, le=MAX_STEPS)]
     guidance_scale: Annotated[float, about(WORKLOAD, "Classifier-free guidance; 1 or less is off.", ge=0, le=1_000)]
+    guidance_scale_2: Annotated[
+        float,
+        about(WORKLOAD, "Guidance of a second transformer: 3 for Wan A14B. 0 uses guidance_scale.", ge=0, le=1_000),
+    ] = 0.0
     seed: Annotated[int, about(WORKLOAD, "Seed of the initial noise.", ge=0, le=2**63 - 1)] = 0
     dtype: Annotated[Literal["bfloat16", "float16", "float32"], about(WORKLOAD, "Precision of the transformer.")]
     fps: Annotated[int, about(WORKLOAD, "Frame rate of the saved video.", ge=1, le=1_000)]
+    image: Annotated[str, about(WORKLOAD, "Picture that the video starts from.")] = ""
+    control_video: Annotated[str, about(WORKLOAD, "Video that steers VACE; its first frames, stretched to fit.")] = ""
+    control_mask: Annotated[str, about(WORKLOAD, "Video or picture, white where VACE makes the video anew.")] = ""
 
     weights: Annotated[
         Literal["pretrained", "random"],
@@ -49,7 +61,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         Literal["auto", "full", "tiny"],
         about(SOURCE, "`tiny` runs a miniature on the CPU. `auto` is `tiny` only where there is no accelerator."),
     ] = "auto"
-    device: Annotated[Literal["auto", "cuda", "cpu"], about(SOURCE, "Kind of device to run on.")] = "auto"
+    device: Annotated[Literal["auto", "cuda", "xpu", "cpu"], about(SOURCE, "Kind of device to run on.")] = "auto"
     gpus: Annotated[
         tuple[Annotated[int, Meta(ge=0)], ...],
         about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. Empty takes the first ones."),
@@ -57,13 +69,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
 
     attention_provider: Annotated[
-        Literal["stock", "auto", "sdpa", "cudnn", "fa2", "fa3", "fa3_original"],
+        Literal["stock", "auto", "sdpa", "cudnn", "flex", "fa2", "fa3", "fa3_original", "fa4", "sage"],
         about(ATTENTION, "Attention kernel. `stock` leaves diffusers' processors; `auto` takes the best one here."),
     ] = "stock"
     fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
     scalar_timestep: Annotated[
         bool, about(ATTENTION, "Pass one timestep a sample where the pipeline would repeat it for each token.")
     ] = False
+    trim_text: Annotated[bool, about(ATTENTION, "Drop HunyuanVideo's text padding and its dense mask. Exact.")] = False
 
     compile_mode: Annotated[
         Literal["none", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"],
@@ -91,11 +104,29 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         about(PARALLEL, "`shared` puts all ranks on one GPU over gloo: good for checking output, not for timing."),
     ] = "devices"
 
+    offload: Annotated[
+        Literal["none", "model", "block", "leaf"],
+        about(MEMORY, "Keep weights on the host, and fetch them a model, a block or a layer at a time."),
+    ] = "none"
+    offload_stream: Annotated[bool, about(MEMORY, "Fetch the next block or layer while this one computes.")] = False
+    layerwise_casting: Annotated[bool, about(MEMORY, "Store weights in FP8, and compute in `dtype`. Lossy.")] = False
+    step_cache: Annotated[
+        Literal["none", "first_block", "sea", "taylorseer", "pyramid"],
+        about(MEMORY, "One of diffusers' caches, which reuse work from earlier steps. Lossy."),
+    ] = "none"
+    step_cache_threshold: Annotated[
+        float, about(MEMORY, "Higher skips more, for `first_block` and `sea`. 0 is diffusers' default.", ge=0, le=1_000)
+    ] = 0.0
+    vae_tiling: Annotated[bool, about(MEMORY, "Run the VAE on overlapping tiles.")] = False
+    vae_slicing: Annotated[bool, about(MEMORY, "Run the VAE on one video of a batch at a time.")] = False
+
     scope: Annotated[
-        Literal["pipeline", "denoise"], about(MEASUREMENT, "`pipeline` is prompt to video; `denoise` stops at latents.")
+        Literal["pipeline", "denoise", "forward", "attention"],
+        about(MEASUREMENT, "Prompt to video, prompt to latents, the transformer alone, or `diagnose-attention`."),
     ] = "pipeline"
     warmup_steps: Annotated[int, about(MEASUREMENT, "Steps of the untimed first pass.", ge=0, le=MAX_STEPS)] = 2
     repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
+    check: Annotated[bool, about(MEASUREMENT, "Compare the output with stock's, outside the timed repeats.")] = True
     profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
     output_file: Annotated[str, about(MEASUREMENT, "Also save the video here, as `.mp4`.")] = ""
 
@@ -111,6 +142,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def guided(self) -> bool:
         return self.guidance_scale > 1
+
+    @property
+    def records_graphs(self) -> bool:
+        return self.cudagraph or self.compile_mode in GRAPHING_MODES
 
 
 @dataclass(frozen=True)

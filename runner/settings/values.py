@@ -15,7 +15,7 @@ Values = dict[str, Any]
 
 _SHORT_CHOICES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
-_PATH_SETTINGS = {"cache_dir", "output_file"}
+_PATH_SETTINGS = {"cache_dir", "output_file", "image", "control_video", "control_mask"}
 
 
 def canonical(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +36,7 @@ class Monitor:
         self._folder = folder
         self._processes = [psutil.Process(torchrun.pid)]
         self._cards: dict[int, Any] = {}
+        self._ranks_on: Counter[int] = Counter()
         self._next_sample = 0.0
 
     def follow(self, world_size: int, cancelled: Callable[[], bool]) -> Status:
@@ -80,10 +82,12 @@ class Monitor:
                 self._processes.append(psutil.Process(event.pid))
         if isinstance(event, events.DeviceOpened) and (card := nvml.open_card(event.uuid)) is not None:
             self._cards[event.gpu] = card
+            self._ranks_on[event.gpu] += 1
         self._record(event)
 
     def _sample_gpus(self) -> None:
         if time.monotonic() >= self._next_sample:
             self._next_sample = time.monotonic() + _GPU_SAMPLE_S
+            pids = [process.pid for process in self._processes]
             for gpu, card in self._cards.items():
-                self._record(nvml.read_card(gpu, card))
+                self._record(nvml.read_card(gpu, card, pids, self._ranks_on[gpu]))

@@ -1,6 +1,6 @@
 """Readings from NVML. Any of its calls may be unsupported on a given card, and then gives None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import combinations
 from typing import Any
 
@@ -41,7 +41,7 @@ def open_card(uuid: str) -> Any:
     )
 
 
-def read_card(gpu: int, card: Any) -> GpuSample:
+def read_card(gpu: int, card: Any, own_pids: Collection[int] = (), own_ranks: int = 0) -> GpuSample:
     utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, card)
     memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, card)
     throttling = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, card)
@@ -58,7 +58,17 @@ def read_card(gpu: int, card: Any) -> GpuSample:
         throttle_reasons=(
             None if throttling is None else [name for name, bit in _THROTTLE_REASONS.items() if throttling & bit]
         ),
+        other_processes=_other_processes(card, own_pids, own_ranks),
     )
+
+
+def _other_processes(card: Any, own_pids: Collection[int], own_ranks: int) -> int | None:
+    """In a container NVML gives the host's process ids. Then only the count can tell."""
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card)
+    if processes is None:
+        return None
+    ours = sum(process.pid in own_pids for process in processes)
+    return max(0, len(processes) - (ours or own_ranks))
 
 
 def driver_version() -> str | None:

@@ -46,6 +46,9 @@ def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Resu
         status: Status = "cancelled"
         if _wait_for_devices(folder.name, journal.state, record, cancelled):
             status = _execute(plan, folder, journal.state, record, cancelled)
+        if status == "ok" and (check := journal.state.check) and check.verdict == "failed":
+            record(events.Failed(rank=0, phase="check", message=check.reason))
+            status = "failed"
         record(events.RunEnded(status=status))
         result = summarize(journal.state, folder)
         save_result(result)
@@ -62,6 +65,7 @@ def opening_event(plan: Plan, folder: Path) -> events.RunQueued:
         settings=msgspec.json.decode(msgspec.json.encode(plan.asked)),
         effective=plan.effective,
         notices=list(plan.notices),
+        **msgspec.structs.asdict(plan.seat),
     )
 
 

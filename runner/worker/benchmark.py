@@ -1,6 +1,8 @@
-"""One rank's work: load, apply the settings, warm up, time the repeats, save."""
+"""One rank's work: load, apply the settings, warm up, time the repeats, save, check."""
 
+import gc
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,13 +11,19 @@ import torch.distributed as dist
 from runner import events
 from runner.events import Event
 from runner.settings.plan import Job, Plan
+from runner.worker.attention.mesh import Mesh, Stopwatch
+from runner.worker.check.output_check import OutputCheck
 from runner.worker.device import Device
+from runner.worker.diagnosis.capture import capture_first_block
+from runner.worker.diagnosis.timing import diagnose
 from runner.worker.loading import load_pipeline
 from runner.worker.measure.compile_events import compile_cache_outcome, watch_compiler
-from runner.worker.measure.passes import Output, timed_pass, warm_up
+from runner.worker.measure.forward_passes import ForwardPasses
+from runner.worker.measure.passes import Output, PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
-from runner.worker.optimizations.order import apply_settings
+from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.optimizations.order import change_execution, change_model
 from runner.worker.saving import save_output
 from runner.worker.workload import Workload
 
@@ -29,40 +37,79 @@ def run_benchmark(job: Job, rank: int, send: Callable[[Event], None]) -> None:
     timeline = Timeline(device, rank, send)
     watch_compiler(timeline)
     try:
-        output = measure(job.plan, timeline, Path(job.folder))
+        measure(job.plan, timeline, Path(job.folder))
     finally:
         timeline.report_finished_steps()
-    if rank == 0:
-        with timeline.during("save"):
-            save_output(output, job.plan.actual, Path(job.folder))
     if dist.is_initialized():
         dist.barrier()
 
 
-def measure(plan: Plan, timeline: Timeline, folder: Path) -> Output:
+def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
     settings, device = plan.actual, timeline.device
     with timeline.during("load"):
         workload = Workload(settings, plan.model, device.torch)
-        pipeline = apply_settings(load_pipeline(settings, plan.model, device.torch), plan)
+        pipeline = load_pipeline(settings, plan.model, device.torch)
+    _report_model(pipeline, timeline)
+    if settings.scope == "attention":
+        with timeline.during("diagnose"):
+            calls, streams = capture_first_block(pipeline, workload)
+            del pipeline  # A dense mask may need the room.
+            gc.collect()
+            timeline.send(diagnose(calls, streams, plan, device))
+        return
+
+    check = OutputCheck(plan, timeline)
+    check.run_stock(pipeline)
+    with timeline.during("options"):
+        # A graph cannot hold the events that time a rank's waits.
+        stopwatch: Stopwatch = nullcontext if settings.records_graphs else timeline.waiting
+        mesh = Mesh(settings.ring_degree, settings.ulysses_degree, stopwatch) if settings.world_size > 1 else None
+        pipeline = change_model(pipeline, plan, mesh, device.torch)
+    check.probe_attention(pipeline, mesh)
+    with timeline.during("options"):
+        change_execution(pipeline, plan, device.torch)
+        gc.collect()
         device.release_cache()
-    decode = settings.scope == "pipeline" and timeline.rank == 0
-    if settings.warmup_steps:
-        warm_up(pipeline, workload, timeline, decode)
-    for repeat in range(settings.repeats):
-        profiled = settings.profile and repeat == settings.repeats - 1
-        profiler = StepProfiler(timeline, settings.num_inference_steps, folder) if profiled else None
-        if settings.world_size > 1:
-            dist.barrier()
-        output = timed_pass(pipeline, workload, timeline, decode, repeat, profiler)
+
+    output = _time_repeats(pipeline, workload, timeline, folder)
     if timeline.rank == 0:
-        facts = {
-            "attention_kernel": plan.kernel_module,
-            "compile_cache": compile_cache_outcome(),
-            "latent_shape": list(output.latents.shape),
-            "backend": str(dist.get_backend()) if settings.world_size > 1 else None,
-        }
-        timeline.send(events.Observed(facts=facts))
+        _report_execution(plan, output, timeline)
+        if settings.scope != "forward":
+            with timeline.during("save"):
+                save_output(output, settings, folder)
+    check.finish(pipeline, output.latents)
+
+
+def _time_repeats(pipeline: Pipeline, workload: Workload, timeline: Timeline, folder: Path) -> Output:
+    settings = workload.settings
+    passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline)
+    with passes.warmed_up():
+        for repeat in range(settings.repeats):
+            profiled = settings.profile and repeat == settings.repeats - 1
+            profiler = StepProfiler(timeline, settings.num_inference_steps, folder) if profiled else None
+            if settings.world_size > 1:
+                dist.barrier()
+            output = passes.timed(repeat, profiler)
     return output
+
+
+def _report_model(pipeline: Pipeline, timeline: Timeline) -> None:
+    if timeline.rank == 0:
+        transformers = transformers_of(pipeline)
+        if not transformers:
+            raise RuntimeError(f"{type(pipeline).__name__} has neither a transformer nor a unet to time.")
+        parameters = sum(transformer.num_parameters() for transformer in transformers)
+        timeline.send(events.Observed(facts={"model_class": type(transformers[0]).__name__, "parameters": parameters}))
+
+
+def _report_execution(plan: Plan, output: Output, timeline: Timeline) -> None:
+    facts = {
+        "attention_kernel": plan.kernel_module,
+        "compile_cache": compile_cache_outcome(),
+        "latent_shape": list(output.latents.shape),
+        "backend": str(dist.get_backend()) if plan.actual.world_size > 1 else None,
+    }
+    timeline.send(events.Observed(facts=facts))
 
 
 def _open_device(plan: Plan, rank: int, send: Callable[[Event], None]) -> Device:

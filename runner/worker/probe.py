@@ -1,29 +1,38 @@
 """Answers preflight's questions about this environment, as one JSON line."""
 
 import importlib
+import inspect
 import os
 import platform
 import shutil
 import sys
+from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import msgspec
 import torch
 
-from runner.settings.kernels import HUB_FA3, KERNEL_MODULES
+from runner.settings.generic import REQUIRED
+from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
 from runner.settings.machine import Gpu, Machine
 
-_PACKAGES = ("vidbench", "diffusers", "transformers", "accelerate", "triton", "flash-attn", "flash-attn-3", "fa3-fwd")
+_PACKAGES = (
+    *("vidbench", "diffusers", "transformers", "accelerate", "triton"),
+    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention"),
+)
 
 
 def describe_machine() -> Machine:
-    accelerator = "cuda" if torch.cuda.is_available() else None
+    found = torch.accelerator.current_accelerator(check_available=True)
+    accelerator = found.type if found and found.type in ("cuda", "xpu") else None
     return Machine(
         accelerator=accelerator,
-        gpus=tuple(map(_describe_gpu, range(torch.cuda.device_count() if accelerator else 0))),
+        gpus=tuple(_describe_gpu(accelerator, index) for index in range(torch.accelerator.device_count()))
+        if accelerator
+        else (),
         unusable_gpu=None if accelerator else _why_gpu_is_unusable(),
-        kernels={module: _import_problem(module) for module in KERNEL_MODULES},
+        kernels={module: _import_problem(module) for module in KERNEL_FUNCTIONS if module != HUB_FA3},
         has_cpp_compiler=shutil.which(os.environ.get("CXX", "g++")) is not None,
         versions=_versions(),
     )
@@ -39,9 +48,23 @@ def hub_kernel_problem() -> str:
     return ""
 
 
-def _describe_gpu(index: int) -> Gpu:
-    card = torch.cuda.get_device_properties(index)
-    return Gpu(card.name, str(card.uuid), card.total_memory, (card.major, card.minor))
+def call_signature(class_name: str) -> dict[str, object]:
+    """The parameters of a pipeline's call, with those defaults that are numbers. Empty if there is no such class."""
+    import diffusers
+
+    if not hasattr(diffusers, class_name):
+        return {}
+    parameters = list(inspect.signature(getattr(diffusers, class_name).__call__).parameters.values())[1:]
+    return {
+        one.name: REQUIRED if one.default is one.empty else one.default if type(one.default) in (int, float) else None
+        for one in parameters
+        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+    }
+
+
+def _describe_gpu(kind: str, index: int) -> Gpu:
+    card = torch.get_device_module(kind).get_device_properties(index)
+    return Gpu(card.name, str(card.uuid), card.total_memory, (card.major, card.minor) if kind == "cuda" else None)
 
 
 def _why_gpu_is_unusable() -> str | None:
@@ -61,11 +84,11 @@ def _why_gpu_is_unusable() -> str | None:
 def _import_problem(module: str) -> str | None:
     """Only an import shows that a build matches this torch."""
     try:
-        importlib.import_module(module)
+        # FA4 lives in a package named flash_attn, which then imports without FA2 in it.
+        return None if hasattr(importlib.import_module(module), KERNEL_FUNCTIONS[module]) else "not installed"
     except Exception as error:
-        absent = isinstance(error, ModuleNotFoundError) and error.name == module
+        absent = isinstance(error, ModuleNotFoundError) and error.name in (module, module.partition(".")[0])
         return "not installed" if absent else f"does not import, {_first_line(error)}"
-    return None
 
 
 def _versions() -> dict[str, str | None]:
@@ -85,5 +108,10 @@ def _first_line(error: Exception) -> str:
 
 
 if __name__ == "__main__":
-    answer = describe_machine() if sys.argv[1] == "machine" else hub_kernel_problem()
+    questions: dict[str, Callable[..., object]] = {
+        "machine": describe_machine,
+        "hub-kernel": hub_kernel_problem,
+        "signature": call_signature,
+    }
+    answer = questions[sys.argv[1]](*sys.argv[2:])
     print("\n" + msgspec.json.encode(answer).decode())

@@ -8,20 +8,24 @@ import torch
 from diffusers.utils import export_to_video
 from PIL import Image
 
+from runner.events import FRAMES_FILE, LATENTS_FILE
 from runner.settings.schema import Settings
 from runner.worker.measure.passes import Output
 
 VIDEO = "video.mp4"
+# Enough for PSNR and SSIM. A whole video, uncompressed, would add hundreds of megabytes to every run.
+_FRAMES_KEPT = 12
 
 
 def save_output(output: Output, settings: Settings, folder: Path) -> None:
-    np.save(folder / "latents.npy", output.latents.numpy())
+    np.save(folder / LATENTS_FILE, output.latents.numpy())
     if output.video is None:
         return
     frames = np.stack([_as_bytes(frame) for frame in output.video])
     asked = (settings.num_frames, settings.height, settings.width)
     if frames.shape[:3] != asked:
         raise RuntimeError(f"The pipeline made a video of {frames.shape[:3]} where {asked} was asked.")
+    np.save(folder / FRAMES_FILE, frames[np.unique(np.linspace(0, len(frames) - 1, _FRAMES_KEPT).round().astype(int))])
     # The default block size of 16 would rescale other frame sizes.
     export_to_video(list(map(Image.fromarray, frames)), str(folder / VIDEO), fps=settings.fps, macro_block_size=2)
     if settings.output_file:

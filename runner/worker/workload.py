@@ -3,33 +3,43 @@
 from typing import Any
 
 import torch
+from PIL import Image
 
 from runner.settings.catalogue import Model
+from runner.settings.media import read_image
 from runner.settings.schema import Settings
-from runner.worker.models import FAMILIES
+from runner.worker.models import FAMILIES, KNOWN_FAMILIES
 
 
 class Workload:
     def __init__(self, settings: Settings, model: Model, device: torch.device) -> None:
-        self.settings = settings
+        self.settings, self.model = settings, model
         self.family = FAMILIES[model.family]
-        self._inputs: dict[str, Any] = {"prompt": settings.prompt, "negative_prompt": settings.negative_prompt}
-        if settings.weights == "random":
-            embeddings = self.family.synthetic_text(settings, model)
-            dtype = getattr(torch, settings.dtype)
-            self._inputs = {
-                name: tensor.to(device, dtype if tensor.is_floating_point() else None)
-                for name, tensor in embeddings.items()
-            }
+        self._inputs: dict[str, Any] = {name: getattr(settings, name) for name in ("height", "width", "num_frames")}
+        self._inputs |= _text(settings, model, device) | self.family.extra_arguments(settings)
+        if "guider" not in model.components:
+            self._inputs["guidance_scale"] = settings.guidance_scale
+        if model.uses_image(settings):
+            self._inputs["image"] = read_image(settings.image) if settings.image else _made_up_image()
 
     def arguments(self, steps: int) -> dict[str, Any]:
-        settings = self.settings
-        return self._inputs | {
-            "height": settings.height,
-            "width": settings.width,
-            "num_frames": settings.num_frames,
-            "num_inference_steps": steps,
-            "guidance_scale": settings.guidance_scale,
-            # On the CPU, so that every rank, every device and plain diffusers draw the same noise.
-            "generator": torch.Generator("cpu").manual_seed(settings.seed),
-        }
+        arguments = self._inputs | {"num_inference_steps": steps}
+        if names := self.model.arguments:
+            arguments = {names[setting]: value for setting, value in arguments.items() if setting in names}
+        # On the CPU, so that every rank, every device and plain diffusers draw the same noise.
+        return arguments | {"generator": torch.Generator("cpu").manual_seed(self.settings.seed)}
+
+
+def _text(settings: Settings, model: Model, device: torch.device) -> dict[str, Any]:
+    if not model.makes_up_inputs(settings):
+        return {"prompt": settings.prompt, "negative_prompt": settings.negative_prompt}
+    dtype = getattr(torch, settings.dtype)
+    embeddings = KNOWN_FAMILIES[model.family].synthetic_text(settings, model)
+    return {
+        name: tensor.to(device, dtype if tensor.is_floating_point() else None) for name, tensor in embeddings.items()
+    }
+
+
+def _made_up_image() -> Image.Image:
+    ramp = Image.linear_gradient("L")
+    return Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L")))

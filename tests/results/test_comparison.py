@@ -1,8 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
+from runner.results.markdown import to_markdown
 
 from runner.results.comparison import Comparison
-from runner.results.markdown import to_markdown
 from runner.results.speedup import speedup
 from tests.support.journals import stored_run
 

@@ -11,19 +11,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from runner.events import EventStream, encode_event
+from runner.events import Checked, EventStream, Observed, encode_event
 from runner.home import child_environment
 from runner.settings.plan import Plan
 from runner.settings.preflight import preflight
 from runner.settings.presets import Preset
 from runner.settings.values import parse_values
+from tests.support.checkpoints import workload_of
 
 RANKS = 4
 
 
-def plan_for(machine, **settings):
+def plan_for(machine, folder=None, **settings):
     values = {"scope": "denoise", "warmup_steps": 0, "repeats": 1} | settings
-    return preflight(Preset("test", Path("test.toml"), "", ()), parse_values(values, "test"), machine)
+    return preflight(Preset("test", Path("test.toml"), "", ()), parse_values(values, "test", folder), machine)
 
 
 @dataclass
@@ -35,6 +36,15 @@ class Outcome:
         self._raise_if_failed()
         return np.load(self.folder / "latents.npy")
 
+    @property
+    def check(self):
+        [checked] = self.events(Checked)
+        return checked
+
+    @property
+    def facts(self):
+        return {name: fact for observed in self.events(Observed) for name, fact in observed.facts.items()}
+
     def events(self, kind):
         self._raise_if_failed()
         return [event for event in EventStream().feed((self.folder / "events").read_bytes()) if isinstance(event, kind)]
@@ -43,7 +53,17 @@ class Outcome:
         assert not (self.folder / "error").exists(), (self.folder / "error").read_text()
 
 
-def run_in_group(plans, folder):
+def run_cases(cases, machine, checkpoint, folder):
+    """A case is named CHECKPOINT-ANYTHING, and holds the settings that it changes."""
+    plans = {}
+    for name, settings in sorted(cases.items()):
+        saved = checkpoint(name.partition("-")[0])
+        base = workload_of(saved.name, saved) | {"model_id": str(saved), "dtype": "float32"}
+        plans[name] = plan_for(machine, saved, **base | settings)
+    return _run_in_group(plans, folder)
+
+
+def _run_in_group(plans, folder):
     (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(RANKS)]
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint", str(folder / "rdzv")]
@@ -58,6 +78,14 @@ def run_in_group(plans, folder):
     )
     assert finished.returncode == 0, log.read_text()[-6000:]
     return {name: Outcome(folder / name) for name in plans}
+
+
+def _claim(path):
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _serve(folder):
@@ -76,26 +104,28 @@ def _serve(folder):
     device = Device("cuda", 0) if any(plan.gpus for plan in plans.values()) else Device("cpu")
     timeline = Timeline(device, rank, sent.append)
     watch_compiler(timeline)
-    # One-rank plans are dealt out among the ranks. A layout of two runs twice, side by side.
-    for index, (name, plan) in enumerate(sorted(plans.items(), key=lambda item: -item[1].actual.world_size)):
+    # One-rank plans go to whichever rank is free, the slow ones first. A layout of two runs twice, side by side.
+    for name, plan in sorted(
+        plans.items(), key=lambda item: (-item[1].actual.world_size, item[1].actual.compile_mode == "none")
+    ):
         alone = plan.actual.world_size == 1
-        if alone and index % RANKS != rank:
+        if alone and not _claim(folder / f"{name}.claimed"):
             continue
         timeline.rank = 0 if alone else rank
         (folder / name).mkdir(exist_ok=True)
         sent.clear()
         torch._dynamo.reset()
+        torch._dynamo.config.recompile_limit = 8
         torch.set_float32_matmul_precision("highest")
         print(f"{time.strftime('%X')} rank {rank}: {name}", flush=True)
         try:
-            output = measure(plan, timeline, folder / name)
+            measure(plan, timeline, folder / name)
         except Exception:
             (folder / name / "error").write_text(traceback.format_exc())
             if not alone:
                 raise  # The other ranks would wait for this one for ever.
             continue
         if timeline.rank == 0:
-            np.save(folder / name / "latents.npy", output.latents.numpy())
             (folder / name / "events").write_bytes(b"".join(map(encode_event, sent)))
     dist.barrier()
 

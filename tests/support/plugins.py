@@ -7,8 +7,6 @@ from pathlib import Path
 
 import torch
 
-from runner.worker.attention.layer import Attention
-
 FAULT_STEP = 2
 
 
@@ -26,14 +24,37 @@ def _at_step(pipeline, step, action, rank=None):
     pipeline.transformer.register_forward_pre_hook(hook)
 
 
-def swap_shards(pipeline):
-    class Swapped(Attention):
-        def over_video(self, query, key, value, *rest):
-            gathered = self.mesh.gather(value, 1).roll(value.shape[1], 1)
-            return super().over_video(query, key, self.mesh.split(gathered, 1), *rest)
+def do_nothing(pipeline):
+    pass
 
-    for processor in pipeline.transformer.attn_processors.values():
-        processor.attention.__class__ = Swapped
+
+def nan_in_one_step(pipeline):
+    def spoil(module, args, output):
+        return (output[0] * torch.nan,) if pipeline.scheduler.step_index == FAULT_STEP else None
+
+    pipeline.transformer.register_forward_hook(spoil)
+
+
+def require_both_warmed(pipeline):
+    warmed = set()
+
+    def note(module, args):
+        if len(pipeline.scheduler.timesteps) == 2:
+            warmed.add(module)
+        assert module in warmed
+
+    for transformer in (pipeline.transformer, pipeline.transformer_2):
+        transformer.register_forward_pre_hook(note)
+
+
+def slow_rank_1(pipeline):
+    if os.environ["RANK"] == "1":
+        pipeline.transformer.blocks[1].register_forward_pre_hook(lambda *_: time.sleep(0.5))
+
+
+def exhaust_recompiles(pipeline):
+    torch._dynamo.config.recompile_limit = 1
+    pipeline.transformer.blocks[1].norm1.eps *= 1.001
 
 
 def force_recompile(pipeline):

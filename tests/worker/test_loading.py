@@ -11,7 +11,7 @@ from tests.support.machines import NO_GPU
 @pytest.mark.parametrize("model", catalogue().values(), ids=lambda model: model.title)
 def test_each_architecture_has_its_published_parameter_count(model):
     for name, part in model.components.items():
-        if name != "scheduler":
+        if name not in ("scheduler", "guider"):
             built = build_random(part, torch.bfloat16, torch.device("meta"), seed=0)
             assert sum(parameter.numel() for parameter in built.parameters()) == part.parameters
 

@@ -1,12 +1,11 @@
-"""Every option and layout that the CPU can run, against plain diffusers."""
+"""Every option and layout that the CPU can run on Wan, against plain diffusers."""
 
 import pytest
 
 from runner import events
-from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
-from tests.support.group import plan_for, run_in_group
-from tests.support.machines import NO_GPU
+from tests.support.checkpoints import plain_diffusers, relative_error
 from tests.support.plugins import FAULT_STEP, plugin
+from tests.support.wrong_outputs import fault
 
 TOLERANCE = 1e-4
 TUNED = {"attention_provider": "auto", "fuse_qkv": True, "scalar_timestep": True, "guidance": "batched"}
@@ -36,17 +35,12 @@ EXACT = {
 }
 CHANGED = {
     "unguided": {"guidance_scale": 1},
-    "swapped_shards": {"ulysses_degree": 2, "plugin": plugin("swap_shards")},
+    "swapped_shards": {"ulysses_degree": 2, "plugin": fault("swap_shards")},
     "recompile": COMPILED | {"plugin": plugin("force_recompile")},
     "replaced_pipeline": {"plugin": plugin("new_pipeline_that_predicts_zero")},
+    "fall_back": {"compile_mode": "default", "plugin": plugin("exhaust_recompiles"), "check": False},
 }
-
-
-@pytest.fixture(scope="module")
-def outcomes(checkpoint, tmp_path_factory):
-    base = WORKLOAD | {"model_id": str(checkpoint("wan")), "dtype": "float32"}
-    plans = {name: plan_for(NO_GPU, **base | settings) for name, settings in (EXACT | CHANGED).items()}
-    return run_in_group(plans, tmp_path_factory.mktemp("group"))
+CASES = {f"wan-{name}": settings for name, settings in (EXACT | CHANGED).items()}
 
 
 @pytest.fixture(scope="module")
@@ -56,56 +50,64 @@ def expected(checkpoint):
 
 @pytest.mark.parametrize("name", EXACT)
 def test_latents_match_plain_diffusers(outcomes, expected, name):
-    assert relative_error(outcomes[name].latents, expected) < TOLERANCE
+    assert relative_error(outcomes[f"wan-{name}"].latents, expected) < TOLERANCE
+    assert outcomes[f"wan-{name}"].check.verdict == "passed"
+    assert outcomes[f"wan-{name}"].events(events.FellBack) == []
 
 
 def test_latents_match_without_guidance(outcomes, checkpoint):
     assert (
-        relative_error(outcomes["unguided"].latents, plain_diffusers(checkpoint("wan"), guidance_scale=1)) < TOLERANCE
+        relative_error(outcomes["wan-unguided"].latents, plain_diffusers(checkpoint("wan"), guidance_scale=1))
+        < TOLERANCE
     )
 
 
 def test_swapped_shards_would_fail_the_comparison(outcomes, expected):
-    assert relative_error(outcomes["swapped_shards"].latents, expected) > 100 * TOLERANCE
+    assert relative_error(outcomes["wan-swapped_shards"].latents, expected) > 100 * TOLERANCE
 
 
 def test_a_pipeline_that_a_plugin_returns_is_the_one_measured(outcomes, expected):
-    assert relative_error(outcomes["replaced_pipeline"].latents, expected) > 0.1
-    assert len(outcomes["replaced_pipeline"].events(events.StepEnded)) == 3
+    assert relative_error(outcomes["wan-replaced_pipeline"].latents, expected) > 0.1
+    assert len(outcomes["wan-replaced_pipeline"].events(events.StepEnded)) == 3
 
 
 def test_each_step_gives_one_sample_and_the_warm_up_is_kept_apart(outcomes):
-    steps = [(step.repeat, step.step) for step in outcomes["warm_and_repeated"].events(events.StepEnded)]
+    steps = [(step.repeat, step.step) for step in outcomes["wan-warm_and_repeated"].events(events.StepEnded)]
     assert steps == [(None, 0), (None, 1), (0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2)]
 
 
 def test_phases_are_timed_apart(outcomes):
-    phases = [ended.phase for ended in outcomes["warm_and_repeated"].events(events.PhaseEnded)]
-    assert [phase for phase in phases if phase != "check"] == ["load", "warmup", *["encode", "denoise", "decode"] * 2]
+    phases = [ended.phase for ended in outcomes["wan-warm_and_repeated"].events(events.PhaseEnded)]
+    set_up = ["load", "reference", "options", "reference", "options", "warmup"]
+    assert phases == [*set_up, *["encode", "denoise", "decode"] * 2, "save", "check"]
 
 
 @pytest.mark.parametrize("name", ["compiled_blocks", "unified4_compiled", "compiled_model_with_flags"])
 def test_one_graph_serves_every_block_and_step(outcomes, name):
-    assert [(event.phase, event.graphs) for event in outcomes[name].events(events.Compiled)] == [("warmup", 1)]
-    assert outcomes[name].events(events.Recompiled) == []
+    assert [(event.phase, event.graphs) for event in outcomes[f"wan-{name}"].events(events.Compiled)] == [("warmup", 1)]
+    assert outcomes[f"wan-{name}"].events(events.Recompiled) == []
 
 
 def test_a_forced_recompile_is_reported_at_its_step(outcomes):
-    [recompile] = outcomes["recompile"].events(events.Recompiled)
+    [recompile] = [event for event in outcomes["wan-recompile"].events(events.Recompiled) if event.phase != "check"]
     assert (recompile.phase, recompile.repeat, recompile.step) == ("denoise", 0, FAULT_STEP)
     assert recompile.function.startswith("forward (transformer_wan.py:")
     assert "eps" in recompile.reason
 
 
+def test_a_fall_back_to_eager_is_reported(outcomes):
+    assert "recompile" in outcomes["wan-fall_back"].events(events.FellBack)[0].reason.lower()
+
+
 def test_a_graph_break_is_reported_with_its_reason(outcomes):
-    first = outcomes["graph_break"].events(events.GraphBroke)[0]
+    first = outcomes["wan-graph_break"].events(events.GraphBroke)[0]
     assert (first.step, first.function[:7]) == (0, "forward")
     assert "graph break" in first.reason.lower()
     assert "plugins.py" in first.reason
 
 
 def test_the_profile_ranks_kernels_and_saves_a_trace(outcomes):
-    [profile] = outcomes["profiled"].events(events.Profiled)
+    [profile] = outcomes["wan-profiled"].events(events.Profiled)
     [attention] = [kernel for kernel in profile.kernels if "flash_attention" in kernel.name]
     assert attention.calls == 3 * 2 * 2 * 2  # steps, guidance passes, blocks, attentions
-    assert (outcomes["profiled"].folder / profile.trace).stat().st_size > 0
+    assert (outcomes["wan-profiled"].folder / profile.trace).stat().st_size > 0

@@ -13,7 +13,8 @@ from textual.widgets import Static
 
 from runner.errors import Refusal
 from runner.results.comparison import Comparison
-from runner.results.export import export
+from runner.results.entry import into_entries
+from runner.results.exports.formats import export
 from runner.results.result import Result
 from runner.results.store import History, load_history
 from runner.results.terminal import plain
@@ -117,7 +118,7 @@ class HistoryScreen(MainScreen):
         if len(self._marked) < 2:
             self.notify("Mark two runs or more with space first.")
             return
-        comparison = Comparison([self._results[key] for key in self._marked])
+        comparison = Comparison(into_entries(self._results[key] for key in self._marked))
         typed = await self.app.push_screen_wait(
             Ask("Export Markdown to", f"comparison-{datetime.now():%m%d-%H%M%S}.md")
         )

@@ -8,7 +8,8 @@ from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Static, TabbedContent, TabPane, Tabs
 
 from runner.results.comparison import Comparison
-from runner.results.figures import known_figures
+from runner.results.comparison_report import figure_table, headline_table, remarks
+from runner.results.entry import into_entries
 from runner.results.report import Table
 from runner.results.result import Result
 from runner.results.run_report import run_report
@@ -31,14 +32,14 @@ class ComparisonView(Vertical):
                 yield Chart("Step time, ms", id="overlay")
 
     def show(self, results: list[Result]) -> None:
-        self._comparison = comparison = Comparison(results)
+        self._comparison = comparison = Comparison(into_entries(results))
         figures, differences = self.query_one("#figures", Static), self.query_one("#differences", Static)
         if len(results) == 1:
             figures.update(draw_report(run_report(results[0])))
             differences.update("Mark two runs or more with space to see how they differ.")
         else:
-            remarks = [plain(f"! {remark}", "yellow") for remark in comparison.remarks()]
-            figures.update(Group(draw_table(_all_figures(comparison)), *remarks))
+            doubts = [plain(f"! {remark}", "yellow") for remark in remarks(comparison)]
+            figures.update(Group(draw_table(_all_figures(comparison)), *doubts))
             table = comparison.differences()
             differences.update(draw_table(table) if table.rows else "The settings and the environment are the same.")
         self.draw_chart()
@@ -46,8 +47,8 @@ class ComparisonView(Vertical):
     def draw_chart(self) -> None:
         if comparison := self._comparison:
             series = [
-                Series(name, step_points(result.step_ms), color)
-                for name, result, color in zip(comparison.names, comparison.results, cycle(SERIES_COLORS))
+                Series(row.name, step_points(row.run.step_ms), color)
+                for row, color in zip(comparison.rows, cycle(SERIES_COLORS))
             ]
             self.query_one(Chart).show(series, max(len(one.points) for one in series))
 
@@ -56,6 +57,6 @@ class ComparisonView(Vertical):
 
 
 def _all_figures(comparison: Comparison) -> Table:
-    headline = comparison.headline_table().transposed()
-    details = comparison.figure_table([figure for figure in known_figures(comparison.results) if not figure.headline])
+    headline = headline_table(comparison).transposed()
+    details = figure_table(comparison, [figure for figure in comparison.figures if not figure.headline])
     return Table(details.header, headline.rows + details.rows)

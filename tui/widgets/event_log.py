@@ -25,7 +25,7 @@ class EventLog(RichLog):
         for notice in state.queued.notices if state.queued else []:
             self.write(plain(notice, "dim"))
         phases = [ended for ended in state.phases if ended.rank == 0 and ended.phase not in ("encode", "save")]
-        happenings: list[events.PhaseEnded | events.Compiled | events.Recompiled | events.GraphBroke]
+        happenings: list[events.PhaseEnded | events.CompileEvent]
         happenings = [*phases, *state.compile_events]
         for event in sorted(happenings, key=lambda event: event.at)[-_LINES_KEPT:]:
             when = clock(event.at - (state.started_at or event.at))

@@ -1,5 +1,6 @@
 """The attention that every family's processor calls: one provider, spread over the mesh if there is one."""
 
+import torch
 from torch import Tensor
 
 from runner.worker.attention.mesh import Mesh
@@ -18,15 +19,41 @@ class Attention:
         """Attends to keys that every rank holds whole."""
         return self.provider.attend(query, key, value)
 
-    def over_video(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attends to the video tokens of all ranks."""
+    def over_video(
+        self, query: Tensor, key: Tensor, value: Tensor, text_tokens: int = 0, padding: tuple[int, ...] = ()
+    ) -> Tensor:
+        """Attends to the video tokens of all ranks.
+
+        In joint attention, `text_tokens` rows follow the video's, and every rank has all of them. `padding` gives, for
+        each sample, how many of the last rows no query may see.
+        """
         mesh, heads = self.mesh, query.shape[2]
+        own_keys = _skipping(self.provider, padding) if any(padding) else self.provider
         if mesh is None:
-            return self.provider.attend(query, key, value)
+            return own_keys.attend(query, key, value)
         if mesh.ulysses.size > 1:
-            query, key, value = to_head_shares([query, key, value], mesh)
+            query, key, value = to_head_shares([query, key, value], text_tokens, mesh)
         if mesh.ring.size > 1:
-            output = ring_attention(query, key, value, self.provider, mesh)
+            output = ring_attention(query, key, value, text_tokens, own_keys, self.provider, mesh)
         else:
-            output = self.provider.attend(query, key, value)
-        return to_token_shares(output, heads, mesh) if mesh.ulysses.size > 1 else output
+            output = own_keys.attend(query, key, value)
+        return to_token_shares(output, text_tokens, heads, mesh) if mesh.ulysses.size > 1 else output
+
+
+def _skipping(provider: Provider, padding: tuple[int, ...]) -> Provider:
+    """Cuts the padding off the keys, which needs no mask and so works with every kernel."""
+
+    def batches(query: Tensor, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        ends = [key.shape[1] - rows for rows in padding]
+        if len(set(padding)) == 1:
+            return [(query, key[:, : ends[0]], value[:, : ends[0]])]
+        return [(query[at, None], key[at, None, :end], value[at, None, :end]) for at, end in enumerate(ends)]
+
+    def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return torch.cat([provider.attend(*batch) for batch in batches(query, key, value)])
+
+    def attend_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        results = [provider.attend_with_lse(*batch) for batch in batches(query, key, value)]
+        return torch.cat([output for output, _ in results]), torch.cat([lse for _, lse in results])
+
+    return Provider(attend, attend_with_lse)

@@ -5,11 +5,15 @@ ranks at the same place in their groups form a ring.
 """
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+Stopwatch = Callable[[], AbstractContextManager[None]]
 
 
 def shares(total: int, parts: int) -> list[int]:
@@ -22,11 +26,17 @@ class Group:
     name: str
     size: int
     index: int
+    stopwatch: Stopwatch = nullcontext
 
     def send(self, flat: Tensor, send_sizes: list[int], receive_sizes: list[int]) -> Tensor:
         """Starts an all-to-all; `arrived` awaits it. Unlike all-gather, gloo does it with uneven sizes and on CUDA."""
         pending: Tensor = torch.ops._c10d_functional.all_to_all_single(flat, receive_sizes, send_sizes, self.name)
         return pending
+
+    def arrived(self, pending: Tensor) -> Tensor:
+        with nullcontext() if torch.compiler.is_compiling() else self.stopwatch():
+            received: Tensor = torch.ops._c10d_functional.wait_tensor(pending)
+        return received
 
     def exchange(self, pieces: list[Tensor], dim: int, sizes: list[int]) -> "Exchange":
         """Sends piece i to rank i. What comes from rank i is shaped like our own piece, but `sizes[i]` along `dim`."""
@@ -34,7 +44,7 @@ class Group:
         shapes = [[*own[:dim], size, *own[dim + 1 :]] for size in sizes]
         flat = torch.cat([piece.reshape(-1) for piece in pieces])
         pending = self.send(flat, [piece.numel() for piece in pieces], [math.prod(shape) for shape in shapes])
-        return Exchange(pending, shapes, dim)
+        return Exchange(self, pending, shapes, dim)
 
     def gather(self, piece: Tensor, dim: int, sizes: list[int]) -> Tensor:
         return self.exchange([piece] * self.size, dim, sizes).joined()
@@ -42,27 +52,24 @@ class Group:
 
 @dataclass(frozen=True)
 class Exchange:
+    group: Group
     pending: Tensor
     shapes: list[list[int]]
     dim: int
 
-    def joined(self) -> Tensor:
-        pieces = torch.split(arrived(self.pending), [math.prod(shape) for shape in self.shapes])
-        return torch.cat([piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)], self.dim)
-
-
-def arrived(pending: Tensor) -> Tensor:
-    received: Tensor = torch.ops._c10d_functional.wait_tensor(pending)
-    return received
+    def joined(self, *appended: Tensor) -> Tensor:
+        flat_pieces = torch.split(self.group.arrived(self.pending), [math.prod(shape) for shape in self.shapes])
+        pieces = [piece.view(shape) for piece, shape in zip(flat_pieces, self.shapes, strict=True)]
+        return torch.cat([*pieces, *appended], self.dim)
 
 
 class Mesh:
-    def __init__(self, ring_degree: int, ulysses_degree: int) -> None:
+    def __init__(self, ring_degree: int, ulysses_degree: int, stopwatch: Stopwatch = nullcontext) -> None:
         """Where the process group is a multiple of the grid, each run of consecutive ranks forms a grid of its own."""
         grids = torch.arange(dist.get_world_size()).view(-1, ring_degree, ulysses_degree)
-        self.everyone = _own_group(grids.flatten(1))
-        self.ulysses = _own_group(grids.flatten(0, 1))
-        self.ring = _own_group(grids.transpose(1, 2).flatten(0, 1))
+        self.everyone = _own_group(grids.flatten(1), stopwatch)
+        self.ulysses = _own_group(grids.flatten(0, 1), stopwatch)
+        self.ring = _own_group(grids.transpose(1, 2).flatten(0, 1), stopwatch)
         # Noted when the tokens are split, because a rank cannot tell the total from its own share.
         self.video_tokens = 0
 
@@ -81,10 +88,10 @@ class Mesh:
         return self.token_shares()[ring_index * self.ulysses.size : (ring_index + 1) * self.ulysses.size]
 
 
-def _own_group(members: Tensor) -> Group:
+def _own_group(members: Tensor, stopwatch: Stopwatch) -> Group:
     if members.shape[1] == 1:
         return Group("", size=1, index=0)
     # A group of all ranks exists already, and each new NCCL group costs device memory.
     group = dist.group.WORLD if len(members) == 1 else dist.new_subgroups_by_enumeration(members.tolist())[0]
     assert group is not None
-    return Group(group.group_name, group.size(), group.rank())
+    return Group(group.group_name, group.size(), group.rank(), stopwatch)

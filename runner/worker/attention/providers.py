@@ -11,20 +11,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from runner.settings.kernels import HUB_FA3
+from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+AttendWithLse = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Provider:
-    attend: Callable[[Tensor, Tensor, Tensor], Tensor]
-    attend_with_lse: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    attend: Attend
+    attend_with_lse: AttendWithLse
 
 
 def load_provider(name: str, module: str | None) -> Provider:
     if module is not None:
-        return _flash(load_kernel_module(module).flash_attn_func)
+        kernel = getattr(load_kernel_module(module), KERNEL_FUNCTIONS[module])
+        return {"fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)
+    if name == "flex":
+        return _flex()
     return {"sdpa": Provider(sdpa, _sdpa_with_lse), "cudnn": Provider(_cudnn, _cudnn_with_lse)}[name]
 
 
@@ -58,9 +65,8 @@ def _sdpa_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, T
 
 
 def _cudnn(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    output: Tensor = torch.ops.aten._scaled_dot_product_cudnn_attention(*_heads_first(query, key, value), None, False)[
-        0
-    ]
+    inputs = _heads_first(query, key, value)
+    output: Tensor = torch.ops.aten._scaled_dot_product_cudnn_attention(*inputs, None, False)[0]
     return output.transpose(1, 2)
 
 
@@ -69,12 +75,68 @@ def _cudnn_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, 
     return output.transpose(1, 2), lse.flatten(2)
 
 
+def _flex() -> Provider:
+    # Uncompiled, FlexAttention writes out the whole matrix of scores.
+    kernel: Callable[..., Any] = torch.compile(flex_attention, dynamic=False)
+
+    def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        output: Tensor = kernel(*_heads_first(query, key, value))
+        return output.transpose(1, 2)
+
+    def attend_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        output, extras = kernel(*_heads_first(query, key, value), return_aux=AuxRequest(lse=True))
+        return output.transpose(1, 2), extras.lse
+
+    return Provider(attend, attend_with_lse)
+
+
 def _flash(flash_attn_func: Callable[..., Any]) -> Provider:
     def attend_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         # FA2 and FA3 compute the log-sum-exp in any case. Unasked, what they return depends on the build.
-        returned = flash_attn_func(query, key, value, return_attn_probs=True)
-        if not isinstance(returned, tuple):
-            raise TypeError("This FlashAttention build returns no log-sum-exp. Install a newer one.")
-        return returned[0], returned[1]
+        return _output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True))
 
     return Provider(lambda query, key, value: attend_with_lse(query, key, value)[0], attend_with_lse)
+
+
+def _flash_4(flash_attn_func: Callable[..., Any]) -> Provider:
+    return _as_operators(
+        "fa4",
+        lambda query, key, value: flash_attn_func(query, key, value)[0],
+        lambda query, key, value: _output_and_lse(flash_attn_func(query, key, value, return_lse=True)),
+    )
+
+
+def _sage(sageattn: Callable[..., Any]) -> Provider:
+    # Version 1 centres the keys in place.
+    return _as_operators(
+        "sage",
+        lambda query, key, value: sageattn(query, key.clone(), value, tensor_layout="NHD"),
+        lambda query, key, value: _output_and_lse(sageattn(query, key, value, tensor_layout="NHD", return_lse=True)),
+    )
+
+
+def _output_and_lse(returned: Any) -> tuple[Tensor, Tensor]:
+    if not isinstance(returned, tuple) or returned[1] is None:
+        raise TypeError("This build of the attention kernel returns no log-sum-exp. Install a newer one.")
+    return returned[0], returned[1]
+
+
+def _as_operators(name: str, attend: Attend, attend_with_lse: AttendWithLse) -> Provider:
+    """The compiler cannot trace these kernels, but it can call them as operators."""
+
+    @torch.library.custom_op(f"vidbench::{name}", mutates_args=())
+    def plain(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return attend(query, key, value).contiguous()
+
+    @torch.library.custom_op(f"vidbench::{name}_with_lse", mutates_args=())
+    def with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        output, lse = attend_with_lse(query, key, value)
+        return output.contiguous(), lse.float().contiguous()
+
+    def shapes(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        batch, tokens, heads, _ = query.shape
+        return query.new_empty(query.shape), query.new_empty(batch, heads, tokens, dtype=torch.float32)
+
+    plain.register_fake(lambda query, key, value: shapes(query, key, value)[0])
+    with_lse.register_fake(shapes)
+    return Provider(plain, with_lse)

@@ -3,15 +3,19 @@
 import torch
 from torch import Tensor
 
-from runner.worker.attention.mesh import Mesh, arrived
+from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.providers import Provider
 
 
-def ring_attention(query: Tensor, key: Tensor, value: Tensor, provider: Provider, mesh: Mesh) -> Tensor:
+def ring_attention(
+    query: Tensor, key: Tensor, value: Tensor, text_tokens: int, own_keys: Provider, other_keys: Provider, mesh: Mesh
+) -> Tensor:
+    """The text's keys stay at home, so that each query counts them once."""
     ring = mesh.ring
     batch, _, heads, head_size = key.shape
     successor, predecessor = (ring.index + 1) % ring.size, (ring.index - 1) % ring.size
-    held = torch.stack([key, value])
+    video_tokens = key.shape[1] - text_tokens
+    held = torch.stack([key[:, :video_tokens], value[:, :video_tokens]])
     for hop in range(ring.size):
         is_last = hop == ring.size - 1
         if not is_last:
@@ -23,12 +27,13 @@ def ring_attention(query: Tensor, key: Tensor, value: Tensor, provider: Provider
                 [held.numel() if peer == successor else 0 for peer in range(ring.size)],
                 [incoming if peer == predecessor else 0 for peer in range(ring.size)],
             )
-        part, part_lse = provider.attend_with_lse(query, held[0], held[1])
         if hop == 0:
-            output, lse = part.float(), part_lse
+            part, lse = own_keys.attend_with_lse(query, key, value)
+            output = part.float()
         else:
+            part, part_lse = other_keys.attend_with_lse(query, held[0], held[1])
             weight = torch.sigmoid(part_lse - lse).transpose(1, 2).unsqueeze(-1)
             output, lse = torch.lerp(output, part.float(), weight), torch.logaddexp(lse, part_lse)
         if not is_last:
-            held = arrived(pending).view(2, batch, tokens, heads, head_size)
+            held = ring.arrived(pending).view(2, batch, tokens, heads, head_size)
     return output.to(query.dtype)

@@ -56,6 +56,10 @@ class _TraceHandler(logging.Handler):
             self._timeline.send(events.Recompiled(**self._place(), reason=reason))
         for reason in dict.fromkeys(self._break_reasons):
             self._timeline.send(events.GraphBroke(**self._place(), reason=reason))
+        # A graph break is a failure too, but the code on either side of it is still compiled.
+        failure = metrics.get("fail_reason")
+        if failure and not self._break_reasons:
+            self._timeline.send(events.FellBack(**self._place(), reason=_shorten(failure.partition("\n")[0])))
         self._recompile_reason, self._break_reasons = None, []
 
     def _report_time(self, metrics: dict[str, Any], graphs: int) -> None:

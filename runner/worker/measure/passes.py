@@ -1,7 +1,7 @@
 """Runs the stock pipeline once, and finds the borders of its phases and steps from outside."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -11,7 +11,11 @@ from torch import Tensor
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.patching import handing_over_at, patched
 from runner.worker.workload import Workload
+
+# So that a warm-up of two steps reaches a second transformer, whatever the schedule.
+_EARLY_HANDOVER = 0.99
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,26 @@ class Output:
     video: Tensor | None
 
 
-@contextmanager
-def after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> Iterator[None]:
+class PipelinePasses:
+    def __init__(self, pipeline: Pipeline, workload: Workload, timeline: Timeline) -> None:
+        self._pipeline, self._workload, self._timeline = pipeline, workload, timeline
+        self._decode = workload.settings.scope == "pipeline" and timeline.rank == 0
+
+    @contextmanager
+    def warmed_up(self) -> Iterator[None]:
+        if steps := self._workload.settings.warmup_steps:
+            with self._timeline.during("warmup"), handing_over_at(self._pipeline, _EARLY_HANDOVER):
+                _Pass(self._timeline, steps, self._decode).run(self._pipeline, self._workload)
+        yield
+
+    def timed(self, repeat: int, profiler: StepProfiler | None) -> Output:
+        steps = self._workload.settings.num_inference_steps
+        return _TimedPass(self._timeline, steps, self._decode, repeat, profiler).run(self._pipeline, self._workload)
+
+
+def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
     """Every pipeline calls `scheduler.step` once a step, and not every pipeline has a step callback."""
-    scheduler = pipeline.scheduler
-    step = scheduler.step
+    step = pipeline.scheduler.step
 
     @wraps(step)  # Some pipelines read the signature.
     def step_and_notify(*args: Any, **kwargs: Any) -> Any:
@@ -34,22 +53,7 @@ def after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> Ite
         notify(output[0])
         return output
 
-    scheduler.step = step_and_notify
-    try:
-        yield
-    finally:
-        scheduler.step = step
-
-
-def warm_up(pipeline: Pipeline, workload: Workload, timeline: Timeline, decode: bool) -> None:
-    with timeline.during("warmup"):
-        _Pass(timeline, workload.settings.warmup_steps, decode).run(pipeline, workload)
-
-
-def timed_pass(
-    pipeline: Pipeline, workload: Workload, timeline: Timeline, decode: bool, repeat: int, profiler: StepProfiler | None
-) -> Output:
-    return _TimedPass(timeline, workload.settings.num_inference_steps, decode, repeat, profiler).run(pipeline, workload)
+    return patched(pipeline.scheduler, "step", step_and_notify)
 
 
 class _Pass:
@@ -61,7 +65,8 @@ class _Pass:
     def run(self, pipeline: Pipeline, workload: Workload) -> Output:
         arguments = workload.arguments(self.steps) | {"output_type": "pt" if self.decode else "latent"}
         with ExitStack() as stack:
-            stack.enter_context(after_each_step(pipeline, self._on_step))
+            stack.enter_context(_after_each_step(pipeline, self._on_step))
+            as_latents = stack.enter_context(workload.family.reading_latents(pipeline, workload.settings))
             for transformer in transformers_of(pipeline):
                 stack.enter_context(transformer.register_forward_pre_hook(self._on_transformer_call))
             self.begin_encode()
@@ -71,7 +76,7 @@ class _Pass:
         self.end_decode()
         if not self.decode:
             return Output(returned.float().cpu(), None)
-        return Output(self._last_sample.float().cpu(), returned[0].cpu())
+        return Output(as_latents(self._last_sample).float().cpu(), returned[0].cpu())
 
     def _on_transformer_call(self, module: object, args: object) -> None:
         if self._steps_done is None:

@@ -25,7 +25,8 @@ class Timeline:
         self.step: int | None = None
         self._began = 0.0
         self._last_mark: Mark | None = None
-        self._unreported: deque[tuple[int, Mark, Mark]] = deque()
+        self._unreported: deque[tuple[int, Mark, Mark, list[tuple[Mark, Mark]]]] = deque()
+        self._waits: list[tuple[Mark, Mark]] = []
         self._process = psutil.Process()
         self._host_peak = 0
         self._lock = threading.Lock()
@@ -60,8 +61,16 @@ class Timeline:
     def end_step(self) -> None:
         assert self.step is not None and self._last_mark is not None, "a step ended before the transformer was called"
         mark = self.device.mark()
-        self._unreported.append((self.step, self._last_mark, mark))
-        self.step, self._last_mark = self.step + 1, mark
+        self._unreported.append((self.step, self._last_mark, mark, self._waits))
+        self.step, self._last_mark, self._waits = self.step + 1, mark, []
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around a wait for other ranks."""
+        start = self.device.mark()
+        yield
+        if self.step is not None:
+            self._waits.append((start, self.device.mark()))
 
     def end_steps(self) -> None:
         self.step = None
@@ -70,9 +79,11 @@ class Timeline:
         with self._lock:
             self._host_peak = max(self._host_peak, self._process.memory_info().rss)
             while self._unreported and self._unreported[0][2].query():
-                step, start, end = self._unreported.popleft()
-                ms = start.elapsed_time(end)
-                self.send(events.StepEnded(rank=self.rank, repeat=self.repeat, step=step, ms=ms, memory=self._memory()))
+                step, start, end, waits = self._unreported.popleft()
+                wait_ms = sum(began.elapsed_time(ended) for began, ended in waits)
+                self.send(
+                    events.StepEnded(self.rank, self.repeat, step, start.elapsed_time(end), self._memory(), wait_ms)
+                )
 
     def _memory(self) -> events.Memory:
         return events.Memory(*self.device.peak_bytes(), host_bytes=self._host_peak)

@@ -2,12 +2,14 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from runner.events import Stream
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
 from runner.worker.attention.layer import Attention
@@ -17,36 +19,98 @@ from runner.worker.attention.mesh import Mesh
 Pipeline = Any
 Transformer = Any
 
+DENOISERS = ("transformer", "transformer_2", "unet")
 
-class Family(ABC):
+
+class Family:
+    """What holds for any diffusers video pipeline."""
+
+    def pipeline_class(self, settings: Settings, model: Model) -> str:
+        return model.pipeline.class_name
+
+    def extra_arguments(self, settings: Settings) -> dict[str, Any]:
+        """Arguments of the pipeline's call beyond the prompts, the image, the shape, the steps and the guidance."""
+        return {}
+
+    def blocks(self, transformer: Transformer) -> list[nn.Module]:
+        """The repeated blocks, in the order in which they run."""
+        declared = getattr(transformer, "_repeated_blocks", ())
+        blocks = [module for module in transformer.modules() if type(module).__name__ in declared]
+        stacks = [child for child in transformer.children() if isinstance(child, nn.ModuleList)]
+        return blocks or [block for stack in stacks for block in stack]
+
+    def first_attention(self, transformer: Transformer) -> nn.Module | None:
+        """The first module that attends over the video. Its output, or the first of them, is the video's."""
+        return None
+
+    def streams(self, arguments: dict[str, Any]) -> list[Stream]:
+        """The text and image tokens in these arguments of the transformer."""
+        return []
+
+    @contextmanager
+    def reading_latents(self, pipeline: Pipeline, settings: Settings) -> Iterator[Callable[[Tensor], Tensor]]:
+        """Around a call, gives the function from the scheduler's last sample to what `output_type="latent"` returns."""
+        yield lambda sample: sample
+
+
+class KnownFamily(Family, ABC):
     @abstractmethod
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
         """Pipeline arguments that replace the prompts when there is no text encoder."""
-
-    @abstractmethod
-    def blocks(self, transformer: Transformer) -> list[nn.Module]:
-        """The repeated blocks, in the order in which they run."""
 
     @abstractmethod
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         """Attention modules, each with the names of linear layers that it applies in this order to one input."""
 
     @abstractmethod
-    def set_attention(self, transformer: Transformer, attention: Attention) -> None:
+    def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
         """Installs processors that call `attention`."""
 
     @abstractmethod
     def split_tokens(self, transformer: Transformer, mesh: Mesh) -> None:
         """Makes each rank work on its share of the video tokens, and return the whole output."""
 
+    def make_up_image_encoder(self, pipeline: Pipeline) -> None:
+        """Replaces an image encoder that was left out."""
+
+    def blocks(self, transformer: Transformer) -> list[nn.Module]:
+        return list(transformer.transformer_blocks)
+
+    def first_attention(self, transformer: Transformer) -> nn.Module:
+        return self.blocks(transformer)[0].get_submodule("attn1")
+
+    def streams(self, arguments: dict[str, Any]) -> list[Stream]:
+        return [stream("text", arguments["encoder_hidden_states"], arguments.get("encoder_attention_mask"))]
+
 
 def transformers_of(pipeline: Pipeline) -> list[Transformer]:
-    found = (getattr(pipeline, name, None) for name in ("transformer", "transformer_2"))
+    found = (getattr(pipeline, name, None) for name in DENOISERS)
     return [transformer for transformer in found if transformer is not None]
 
 
+def other_models_of(pipeline: Pipeline) -> dict[str, nn.Module]:
+    """The encoders and the VAE."""
+    parts = pipeline.components.items()
+    return {name: part for name, part in parts if isinstance(part, nn.Module) and name not in DENOISERS}
+
+
+def stream(name: str, states: Tensor, mask: Tensor | None = None) -> Stream:
+    batch, padded = states.shape[:2]
+    return Stream(name, padded, [padded] * batch if mask is None else mask.bool().sum(1).tolist())
+
+
 def embed_text(prompt: str, length: int, width: int) -> tuple[Tensor, Tensor]:
-    """Noise that depends on the prompt, one row a word and one to end it, then zeros; and the mask of those rows."""
+    """Noise that depends on the prompt, and a mask that admits one row a word and one to end it."""
     generator = torch.Generator("cpu").manual_seed(zlib.crc32(prompt.encode()))
-    mask = torch.arange(length)[None] <= len(prompt.split())
-    return torch.randn(1, length, width, generator=generator) * mask[..., None], mask
+    return torch.randn(1, length, width, generator=generator), torch.arange(length)[None] <= len(prompt.split())
+
+
+def embed_prompts(settings: Settings, length: int, width: int, mask_name: str = "") -> dict[str, Tensor]:
+    """Without a mask, the padding is zero. With one it is noise, as an encoder leaves it, so that the mask matters."""
+    arguments = {}
+    for prefix, prompt in (("", settings.prompt), ("negative_", settings.negative_prompt)):
+        states, mask = embed_text(prompt, length, width)
+        arguments[f"{prefix}prompt_embeds"] = states if mask_name else states * mask[..., None]
+        if mask_name:
+            arguments[prefix + mask_name] = mask
+    return arguments

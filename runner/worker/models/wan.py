@@ -1,36 +1,57 @@
-"""Wan 2.1 and 2.2."""
+"""Wan 2.1 and 2.2, from text or from an image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from runner.events import Stream
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import gather_output, split_arguments, split_output
-from runner.worker.models.family import Family, Transformer, embed_text
+from runner.worker.models.family import KnownFamily, Pipeline, Transformer, embed_prompts, embed_text, stream
+from runner.worker.patching import patched
+
+_TEXT_TOKENS = 512
+_IMAGE_TOKENS = 257
 
 
-class Wan(Family):
+class Wan(KnownFamily):
+    def pipeline_class(self, settings: Settings, model: Model) -> str:
+        return "WanImageToVideoPipeline" if settings.image else model.pipeline.class_name
+
+    def extra_arguments(self, settings: Settings) -> dict[str, Any]:
+        return {"guidance_scale_2": settings.guidance_scale_2 or None}
+
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
-        width = model.components["transformer"].config["text_dim"]
-        return {
-            "prompt_embeds": embed_text(settings.prompt, model.text_tokens, width)[0],
-            "negative_prompt_embeds": embed_text(settings.negative_prompt, model.text_tokens, width)[0],
-        }
+        return embed_prompts(settings, model.text_tokens, model.components["transformer"].config["text_dim"])
+
+    def make_up_image_encoder(self, pipeline: Pipeline) -> None:
+        # The pipeline refuses embeddings beside an image, and needs the image for its VAE.
+        if width := pipeline.transformer.config.image_dim:
+            states, _ = embed_text("image", _IMAGE_TOKENS, width)
+            pipeline.encode_image = lambda image, device: states.to(device)
 
     def blocks(self, transformer: Transformer) -> list[nn.Module]:
         return list(transformer.blocks)
 
+    def streams(self, arguments: dict[str, Any]) -> list[Stream]:
+        image = arguments.get("encoder_hidden_states_image")
+        return super().streams(arguments) + ([] if image is None else [stream("image", image)])
+
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in self.blocks(transformer):
+            cross_attention = block.get_submodule("attn2")
             yield block.get_submodule("attn1"), ("to_q", "to_k", "to_v")
-            yield block.get_submodule("attn2"), ("to_k", "to_v")
+            yield cross_attention, ("to_k", "to_v")
+            if cross_attention.add_k_proj is not None:
+                yield cross_attention, ("add_k_proj", "add_v_proj")
 
-    def set_attention(self, transformer: Transformer, attention: Attention) -> None:
+    def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
         transformer.set_attn_processor(WanProcessor(attention))
 
     def split_tokens(self, transformer: Transformer, mesh: Mesh) -> None:
@@ -38,6 +59,21 @@ class Wan(Family):
         split_arguments(transformer.blocks[0], mesh, "hidden_states")
         split_arguments(transformer, mesh, "timestep")
         gather_output(transformer.proj_out, mesh)
+
+    @contextmanager
+    def reading_latents(self, pipeline: Pipeline, settings: Settings) -> Iterator[Callable[[Tensor], Tensor]]:
+        if not (settings.image and pipeline.config.get("expand_timesteps")):
+            yield lambda sample: sample
+            return
+        # After its last step, Wan 5B puts the image's latents in place of the first frame's.
+        prepare, kept = pipeline.prepare_latents, {}
+
+        def prepare_and_keep(*args: Any, **kwargs: Any) -> Any:
+            latents, kept["image"], kept["mask"] = prepare(*args, **kwargs)
+            return latents, kept["image"], kept["mask"]
+
+        with patched(pipeline, "prepare_latents", prepare_and_keep):
+            yield lambda sample: torch.lerp(kept["image"].expand_as(sample), sample, kept["mask"])
 
 
 class WanProcessor:
@@ -54,16 +90,28 @@ class WanProcessor:
         attention_mask: Tensor | None = None,
         rotary_emb: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        context = hidden_states if encoder_hidden_states is None else encoder_hidden_states
-        heads = (attn.heads, -1)
-        query = attn.norm_q(attn.to_q(hidden_states)).unflatten(2, heads)
-        key = attn.norm_k(attn.to_k(context)).unflatten(2, heads)
-        value = attn.to_v(context).unflatten(2, heads)
-        if rotary_emb is not None:
-            query, key = _rotate(query, *rotary_emb), _rotate(key, *rotary_emb)
-        attend = self.attention.over_video if encoder_hidden_states is None else self.attention.over_context
-        output: Tensor = attn.to_out[0](attend(query, key, value).flatten(2))
+        query = attn.norm_q(attn.to_q(hidden_states)).unflatten(2, (attn.heads, -1))
+        if encoder_hidden_states is None:
+            key, value = _project(hidden_states, attn.heads, attn.to_k, attn.norm_k, attn.to_v)
+            assert rotary_emb is not None
+            attended = self.attention.over_video(_rotate(query, *rotary_emb), _rotate(key, *rotary_emb), value)
+        else:
+            attended = self._over_context(attn, query, encoder_hidden_states)
+        output: Tensor = attn.to_out[0](attended.flatten(2))
         return output
+
+    def _over_context(self, attn: Any, query: Tensor, context: Tensor) -> Tensor:
+        """An image's tokens come before the text's, and have a softmax of their own."""
+        text = context if attn.add_k_proj is None else context[:, -_TEXT_TOKENS:]
+        attended = self.attention.over_context(query, *_project(text, attn.heads, attn.to_k, attn.norm_k, attn.to_v))
+        if attn.add_k_proj is None:
+            return attended
+        image = _project(context[:, :-_TEXT_TOKENS], attn.heads, attn.add_k_proj, attn.norm_added_k, attn.add_v_proj)
+        return attended + self.attention.over_context(query, *image)
+
+
+def _project(states: Tensor, heads: int, to_key: Any, norm: Any, to_value: Any) -> tuple[Tensor, Tensor]:
+    return norm(to_key(states)).unflatten(2, (heads, -1)), to_value(states).unflatten(2, (heads, -1))
 
 
 def _rotate(states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from runner.worker.models.family import Transformer
 
+# One value for each VACE block, not for each sample.
+_UNBATCHED = ("control_hidden_states_scale",)
+
 
 def batch_guidance(transformer: Transformer) -> None:
     """The first call returns an unfilled tensor, which the second fills before the pipeline reads either."""
@@ -21,7 +24,7 @@ def batch_guidance(transformer: Transformer) -> None:
             return (promised,)
         earlier, promised = deferred.pop()
         both = {
-            name: torch.cat([earlier[name], value]) if isinstance(value, Tensor) else value
+            name: torch.cat([earlier[name], value]) if isinstance(value, Tensor) and name not in _UNBATCHED else value
             for name, value in arguments.items()
         }
         first, second = forward(**both)[0].chunk(2)

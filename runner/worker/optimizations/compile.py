@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch._inductor import list_mode_options
+from torch.utils._pytree import tree_map_only
 
-from runner.settings.rules import GRAPHING_MODES
-from runner.settings.schema import Settings
+from runner.settings.schema import GRAPHING_MODES, Settings
 from runner.worker.models.family import Family, Transformer
 
 _TUNING_FLAGS = {
@@ -38,8 +38,8 @@ def _protect_output(transformer: Transformer) -> None:
     """Inductor's graphs reuse their buffers, so the second guidance pass would overwrite the first one's output."""
     forward = transformer.forward
 
-    def forward_and_copy(**arguments: Any) -> tuple[torch.Tensor]:
+    def forward_and_copy(*args: Any, **kwargs: Any) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
-        return (forward(**arguments)[0].clone(),)
+        return tree_map_only(torch.Tensor, torch.clone, forward(*args, **kwargs))
 
     transformer.forward = forward_and_copy

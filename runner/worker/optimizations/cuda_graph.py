@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from runner.worker.models.family import Transformer
 
@@ -15,12 +16,7 @@ def replay_as_graph(transformer: Transformer) -> None:
 
     def replay(**arguments: Any) -> tuple[Tensor]:
         # Whatever is not a tensor's content is baked into a graph.
-        signature = repr(
-            {
-                name: (value.shape, value.dtype) if isinstance(value, Tensor) else value
-                for name, value in arguments.items()
-            }
-        )
+        signature = repr(tree_map_only(Tensor, lambda tensor: (tensor.shape, tensor.dtype), arguments))
         if signature not in graphs:
             graphs[signature] = _Graph(forward, arguments)
         return (graphs[signature].replay(arguments),)
@@ -30,20 +26,21 @@ def replay_as_graph(transformer: Transformer) -> None:
 
 class _Graph:
     def __init__(self, forward: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        self._buffers = {name: value.clone() for name, value in arguments.items() if isinstance(value, Tensor)}
+        self._buffers = tree_map_only(Tensor, torch.clone, arguments)
         self._graph = torch.cuda.CUDAGraph()
         # Compiling and kernel tuning cannot be captured, so they happen in a run before, on the capturing stream.
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            forward(**arguments | self._buffers)
+            forward(**self._buffers)
         # Thread-local, because the timeline's thread may query its events meanwhile.
         with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._output: Tensor = forward(**arguments | self._buffers)[0]
+            self._output: Tensor = forward(**self._buffers)[0]
 
     def replay(self, arguments: dict[str, Any]) -> Tensor:
-        for name, buffer in self._buffers.items():
-            buffer.copy_(arguments[name])
+        for buffer, given in zip(tree_leaves(self._buffers), tree_leaves(arguments), strict=True):
+            if isinstance(buffer, Tensor):
+                buffer.copy_(given)
         self._graph.replay()
         # The next replay overwrites the output, and both guidance and UniPC hold on to it.
         return self._output.clone()

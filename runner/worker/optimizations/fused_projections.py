@@ -7,10 +7,10 @@ the layers and not the processor, so it works under any processor, and its gain 
 import torch
 from torch import Tensor, nn
 
-from runner.worker.models.family import Family, Transformer
+from runner.worker.models.family import KnownFamily, Transformer
 
 
-def fuse_projections(transformer: Transformer, family: Family) -> None:
+def fuse_projections(transformer: Transformer, family: KnownFamily) -> None:
     for attention, names in family.projection_groups(transformer):
         waiting: list[Tensor] = []
         setattr(attention, names[0], _AllProjections([getattr(attention, name) for name in names], waiting))

@@ -2,45 +2,59 @@
 
 import torch
 
+from runner.settings.families import TRAITS
 from runner.settings.plan import Plan
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.providers import load_provider
-from runner.worker.models import FAMILIES
+from runner.worker.models import FAMILIES, KNOWN_FAMILIES
 from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.optimizations.batched_guidance import batch_guidance
 from runner.worker.optimizations.compile import compile_transformer
 from runner.worker.optimizations.cuda_graph import replay_as_graph
 from runner.worker.optimizations.fused_projections import fuse_projections
+from runner.worker.optimizations.offload import offload
 from runner.worker.optimizations.plugin import apply_plugin
+from runner.worker.optimizations.step_cache import cache_steps
 
 
-def apply_settings(pipeline: Pipeline, plan: Plan) -> Pipeline:
-    settings, family = plan.actual, FAMILIES[plan.model.family]
-    mesh = Mesh(settings.ring_degree, settings.ulysses_degree) if settings.world_size > 1 else None
-
+def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torch.device) -> Pipeline:
+    """The options that change what the modules compute, and then the plugin."""
+    settings = plan.actual
     if settings.tf32:
         torch.set_float32_matmul_precision("high")
     if settings.scalar_timestep and pipeline.config.get("expand_timesteps"):
         pipeline.register_to_config(expand_timesteps=False)
+    if settings.vae_tiling:
+        pipeline.vae.enable_tiling()
+    if settings.vae_slicing:
+        pipeline.vae.enable_slicing()
     for transformer in transformers_of(pipeline):
         if settings.fuse_qkv:
-            fuse_projections(transformer, family)
+            fuse_projections(transformer, KNOWN_FAMILIES[plan.model.family])
         if settings.attention_provider != "stock":
-            provider = load_provider(settings.attention_provider, plan.kernel_module)
-            family.set_attention(transformer, Attention(provider, mesh))
+            attention = Attention(load_provider(settings.attention_provider, plan.kernel_module), mesh)
+            KNOWN_FAMILIES[plan.model.family].set_attention(transformer, attention, settings)
         if mesh:
-            family.split_tokens(transformer, mesh)
+            KNOWN_FAMILIES[plan.model.family].split_tokens(transformer, mesh)
+        if settings.layerwise_casting:
+            transformer.enable_layerwise_casting(torch.float8_e4m3fn, getattr(torch, settings.dtype))
+    if settings.offload == "none":
+        pipeline.to(device)
+    return apply_plugin(pipeline, settings.plugin) if settings.plugin else pipeline
 
-    if settings.plugin:
-        pipeline = apply_plugin(pipeline, settings.plugin)
 
-    # Each of these wraps `forward` around the one before.
+def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> None:
+    """The options that change how the modules are called. Each wraps `forward` around the one before."""
+    settings = plan.actual
     for transformer in transformers_of(pipeline):
         if settings.compile_mode != "none":
-            compile_transformer(transformer, family, settings)
+            compile_transformer(transformer, FAMILIES[plan.model.family], settings)
+        if settings.step_cache != "none":
+            cache_steps(transformer, pipeline, settings)
         if settings.cudagraph:
             replay_as_graph(transformer)
-        if settings.guidance == "batched":
+        if settings.guidance == "batched" and not TRAITS[plan.model.family].batches_guidance:
             batch_guidance(transformer)
-    return pipeline
+    if settings.offload != "none":
+        offload(pipeline, settings, device)

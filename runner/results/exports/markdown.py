@@ -1,6 +1,7 @@
 """A report as GitHub Markdown, in which users' text stays text."""
 
 import re
+from urllib.parse import quote
 
 from runner.results.report import Report, Table
 from runner.results.text import printable
@@ -19,6 +20,7 @@ def to_markdown(report: Report) -> str:
             blocks.append(_table(section.table))
         if section.points:
             blocks.append("\n".join(f"- {_paragraph(point)}" for point in section.points))
+        blocks += [f"![{escape(picture.caption)}]({quote(picture.file_name)})" for picture in section.pictures]
         if section.commands:
             blocks.append(_code_block("\n".join(section.commands)))
     return "\n\n".join(blocks) + "\n"

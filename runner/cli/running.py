@@ -1,0 +1,52 @@
+"""Runs a schedule's plans one after another, whatever becomes of each, and prints what came of them."""
+
+from runner.cli.output import ExitStatus, print_json, print_rich, say
+from runner.cli.progress_display import show_progress
+from runner.results.comparison import by_workload
+from runner.results.comparison_report import comparison_report
+from runner.results.entry import into_entries
+from runner.results.result import Result
+from runner.results.run_report import describe_failure, run_report, summary_line
+from runner.results.terminal import draw_report
+from runner.settings.schedule import Schedule, Skipped
+from runner.supervisor.run import supervise
+
+
+def run_schedule(schedule: Schedule, as_json: bool) -> int:
+    is_alone = len(schedule.plans) == 1
+    results: list[Result] = []
+    for number, plan in enumerate(schedule.plans, start=1):
+        if not is_alone:
+            say(f"{number} of {len(schedule.plans)}: {plan.name}")
+        with show_progress() as observer:
+            results.append(result := supervise(plan, observer))
+        if as_json or is_alone:
+            print_result(result, as_json)
+        else:
+            say(summary_line(result))
+        if result.status == "cancelled":
+            break
+    if not is_alone:
+        for comparison in [] if as_json else by_workload(into_entries(results)):
+            print_rich(draw_report(comparison_report(comparison)))
+        say(f"To export this: python -m runner compare {results[0].group} --output comparison.md")
+    report_skipped(schedule.skipped)
+    return max(map(exit_status, results))
+
+
+def report_skipped(skipped: list[Skipped]) -> None:
+    for one in skipped:
+        say(f"Skipped {one.name}: {one.reason}")
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if not as_json:
+        print_rich(draw_report(run_report(result)))
+        return
+    print_json(result)
+    if result.error:
+        say(describe_failure(result.error))
+
+
+def exit_status(result: Result) -> int:
+    return {"ok": ExitStatus.OK, "failed": ExitStatus.FAILED}.get(result.status, ExitStatus.INTERRUPTED)

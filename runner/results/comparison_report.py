@@ -1,0 +1,117 @@
+"""A comparison in words and tables: the verdict first."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from runner.results.comparison import Comparison, Row
+from runner.results.diagnosis_report import diagnosis_sections
+from runner.results.figures import Figure
+from runner.results.report import Picture, Report, Section, Table
+from runner.results.uncertainty import CONFIDENCE
+
+_FRONTIER_MARK = "★"
+
+
+def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) -> Report:
+    baseline = comparison.rows[0]
+    lead = [*verdicts(comparison), f"Baseline {baseline.name}: {baseline.run.workload}, on {baseline.run.hardware}."]
+    if any("tiny" in row.run.labels for row in comparison.rows):
+        lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
+    details = [figure for figure in comparison.figures if not figure.headline]
+    sections = [
+        Section("", headline_table(comparison), points=list(_legend(comparison))),
+        Section("What differs", comparison.differences()),
+        Section("Read with care", points=remarks(comparison)),
+        *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
+        Section("More figures", figure_table(comparison, details)),
+        Section("Charts", pictures=list(pictures)),
+        Section("Reproduce", commands=_commands(comparison)),
+    ]
+    return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
+
+
+def verdicts(comparison: Comparison) -> list[str]:
+    """Every failed check, and the fastest of the rest."""
+    baseline, *others = comparison.rows
+    lines = [f"{row.name} FAILED its output check." for row in comparison.rows if row.run.check.verdict == "failed"]
+    ranked = [(row.speedup.ratio, row) for row in others if row.speedup and row.speedup.ratio]
+    if ranked:
+        lines.append(_describe(max(ranked, key=lambda pair: pair[0])[1], baseline, len(ranked) > 1))
+    elif others and others[0].speedup:
+        lines.append(f"{others[0].name} has no speed-up over {baseline.name}: {others[0].speedup.note}.")
+    return lines
+
+
+def headline_table(comparison: Comparison) -> Table:
+    figures = [figure for figure in comparison.figures if figure.headline]
+    header = ["Run", "Speed-up", "Verdict", "Check", *(figure.heading for figure in figures), "Hardware", "Labels"]
+    rows = [
+        [
+            f"{row.name} {_FRONTIER_MARK}" if row in comparison.frontier else row.name,
+            row.speedup.text if row.speedup else "baseline",
+            row.speedup.verdict if row.speedup else "",
+            row.run.check.verdict,
+            *(figure.text(row.entry) for figure in figures),
+            row.run.hardware,
+            ", ".join(row.run.labels if row.run.status == "ok" else [row.run.status, *row.run.labels]),
+        ]
+        for row in comparison.rows
+    ]
+    return Table(header, rows).without_empty_columns()
+
+
+def figure_table(comparison: Comparison, figures: list[Figure]) -> Table:
+    return Table(["", *comparison.names], [[one.heading, *map(one.text, comparison.entries)] for one in figures])
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    lines = []
+    for row in comparison.rows:
+        run = row.run
+        if row.speedup and row.speedup.note:
+            lines.append(f"{row.name}{' has no speed-up' if row.speedup.ratio is None else ''}: {row.speedup.note}.")
+        if row.fidelity.note:
+            lines.append(f"{row.name} and the baseline: {row.fidelity.note}.")
+        if run.error:
+            lines.append(f"{row.name} failed in {run.error.phase}: {run.error.message.splitlines()[0]}")
+        elif run.check.reason and run.diagnosis is None:
+            lines.append(f"{row.name}, {run.check.verdict}: {run.check.reason}")
+        lines += dict.fromkeys(f"{row.name}: {warning}" for one in row.entry.runs for warning in one.warnings)
+    return lines
+
+
+def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
+    gain = row.speedup
+    assert gain is not None
+    subject = f"The fastest, {row.name}," if is_fastest else row.name
+    if gain.interval is None:
+        claim = f"ran at {gain.text} against {baseline.name}. One repeat gives no verdict"
+    else:
+        relation = "within noise of" if gain.reading == "within noise" else f"{gain.reading} than"
+        bounds = f"{CONFIDENCE:.0%} interval {gain.interval[0]:.2f}–{gain.interval[1]:.2f}"
+        claim = f"is {relation} {baseline.name}: {gain.text} ({bounds})"
+    doubts = " There are warnings below." if any(run.warnings for run in row.entry.runs + baseline.entry.runs) else ""
+    return f"{subject} {claim}. Output check: {row.run.check.verdict}.{doubts}"
+
+
+def _legend(comparison: Comparison) -> Iterator[str]:
+    if comparison.frontier:
+        yield f"{_FRONTIER_MARK} No other run is as good in speed, memory and fidelity at once."
+    if any(row.speedup and row.speedup.interval for row in comparison.rows):
+        counts = sorted({len(entry.runs) for entry in comparison.entries})
+        if counts[0] > 1:
+            yield f"Intervals are at {CONFIDENCE:.0%}, from {' or '.join(map(str, counts))} processes a side."
+        else:
+            yield f"Intervals are at {CONFIDENCE:.0%}, with an assumed noise between processes. --rounds measures it."
+
+
+def _commands(comparison: Comparison) -> list[str]:
+    """Runs that were interleaved, and that share their flags, are started again with one command."""
+    words = [shlex.split(row.run.command) for row in comparison.rows]
+    rounds = max(len(entry.runs) for entry in comparison.entries)
+    if rounds == 1:
+        return list(dict.fromkeys(row.run.command for row in comparison.rows))
+    # Each is `python -m runner --preset NAME` and then its flags.
+    if all(command[5:] == words[0][5:] for command in words):
+        words = [[*words[0][:3], *(word for command in words for word in command[3:5]), *words[0][5:]]]
+    return [shlex.join([*command, "--rounds", str(rounds)]) for command in words]

@@ -1,0 +1,33 @@
+"""One configuration in a comparison: a single run, or its rounds in fresh processes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import fmean
+
+from runner.results.result import Result
+
+_WORST_FIRST = ("failed", "unchecked", "lossy", "passed")
+
+
+@dataclass(frozen=True)
+class Entry:
+    runs: list[Result]
+
+    @property
+    def lead(self) -> Result:
+        """The run that speaks for all: one that went wrong, if any did."""
+        return min(self.runs, key=lambda run: (run.status == "ok", _WORST_FIRST.index(run.check.verdict)))
+
+    def mean(self, value: Callable[[Result], float | None]) -> float | None:
+        known = [found for run in self.runs if (found := value(run)) is not None]
+        if not known:
+            return None
+        return known[0] if len(set(known)) == 1 else fmean(known)
+
+
+def into_entries(results: Iterable[Result]) -> list[Entry]:
+    """Joins the rounds of each configuration. Rounds that were cut short are left out if others ran to their end."""
+    seats: dict[object, list[Result]] = {}
+    for result in results:
+        seats.setdefault((result.group, result.slot) if result.group else result.folder, []).append(result)
+    return [Entry([run for run in runs if run.status in ("ok", "failed")] or runs[:1]) for runs in seats.values()]

@@ -1,0 +1,38 @@
+"""Writes a comparison in each format."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.results.comparison import Comparison
+from runner.results.comparison_report import comparison_report
+from runner.results.exports.diffusers_csv import to_diffusers_csv
+from runner.results.exports.markdown import to_markdown
+from runner.results.exports.records import to_csv, to_json
+
+FORMATS: dict[str, Callable[[Comparison], str]] = {
+    "md": lambda comparison: to_markdown(comparison_report(comparison)),
+    "csv": to_csv,
+    "json": to_json,
+    "diffusers-csv": to_diffusers_csv,
+}
+
+
+def format_for(path: Path) -> str:
+    suffix = path.suffix.lower().removeprefix(".")
+    return suffix if suffix in FORMATS else "md"
+
+
+def export(comparison: Comparison, format_name: str, path: Path) -> None:
+    """Markdown gets its charts and frames as files beside it."""
+    text = FORMATS[format_name](comparison)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        if format_name == "md" and path.is_file():
+            from runner.results.exports.charts import save_pictures  # Late, because matplotlib is slow to import.
+
+            report = comparison_report(comparison, save_pictures(comparison, path))
+            path.write_text(to_markdown(report), encoding="utf-8")
+    except OSError as error:
+        raise Refusal(f"{error.filename or path} cannot be written: {error.strerror}.") from None

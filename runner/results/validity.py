@@ -1,0 +1,79 @@
+"""Reasons to doubt a run's figures, each with its cause."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import fmean, median
+
+from runner import events
+from runner.results.state import RunState
+from runner.settings.families import DATA_DEPENDENT_CACHES
+
+# A busy card is always at its power cap, so that is no reason.
+SLOWDOWNS = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")
+_DRIFT = 0.03
+_SPREAD = 0.05
+_STRAGGLING = 0.1
+_STRAGGLING_SHARE_OF_STEPS = 0.8
+
+
+def warnings(state: RunState, denoise_s: list[float]) -> list[str]:
+    return [*_compiler(state), *_cards(state), *_steadiness(denoise_s), *_straggler(state), *_settings(state)]
+
+
+def _compiler(state: RunState) -> Iterator[str]:
+    incidents = state.compile_events
+    timed = [event for event in incidents if event.repeat is not None]
+    if recompiles := [event for event in timed if isinstance(event, events.Recompiled)]:
+        first = recompiles[0]
+        count = f"{len(recompiles)} recompiles" if len(recompiles) > 1 else "A recompile"
+        yield f"{count} in the timed repeats, first of {first.function}: {first.reason}"
+    elif seconds := sum(event.seconds for event in timed if isinstance(event, events.Compiled) and event.rank == 0):
+        yield f"The timed repeats include {seconds:.1f} s of compiling. Raise warmup_steps."
+    fallbacks = {event.function: event.reason for event in incidents if isinstance(event, events.FellBack)}
+    for function, reason in fallbacks.items():
+        yield f"{function} fell back to eager: {reason}"
+    built = any(isinstance(event, events.Compiled) and event.graphs for event in incidents)
+    if state.effective["compile_mode"] != "none" and state.timed_steps() and not built:
+        yield "Compiling built no graph, so this run was eager. Is TORCH_COMPILE_DISABLE set, or does a plugin skip it?"
+
+
+def _cards(state: RunState) -> Iterator[str]:
+    for gpu in sorted(state.gpu_samples):
+        samples = state.timed_gpu_samples(gpu)
+        slowed = Counter(why for sample in samples for why in sample.throttle_reasons or [] if why in SLOWDOWNS)
+        for reason, count in slowed.items():
+            yield f"GPU {gpu} was throttled ({reason}) in {count} of {len(samples)} readings."
+        if shared := sum(bool(sample.other_processes) for sample in samples):
+            yield f"Another process was using GPU {gpu} in {shared} of {len(samples)} readings."
+
+
+def _steadiness(seconds: list[float]) -> Iterator[str]:
+    """By repeats and not by steps, which a cache or a second transformer makes unequal on purpose."""
+    if len(seconds) < 2:
+        return
+    spread = (max(seconds) - min(seconds)) / median(seconds)
+    one_way = len(seconds) > 2 and len({later > earlier for earlier, later in pairwise(seconds)}) == 1
+    if one_way and spread > _DRIFT:
+        yield f"Drift: denoising time changed by {seconds[-1] / seconds[0] - 1:+.0%}, the same way in every repeat."
+    elif spread > _SPREAD:
+        yield f"High variance: the slowest and the fastest repeat are {spread:.0%} apart in denoising."
+
+
+def _straggler(state: RunState) -> Iterator[str]:
+    """Collectives make all ranks' steps equally long. The straggler is the one that the others wait for."""
+    busy = {number: rank.busy_ms for number, rank in state.ranks.items()}
+    steps = list(zip(*busy.values(), strict=False))
+    if len(busy) < 2 or not steps:
+        return
+    for place, rank in enumerate(busy):
+        leads = [step[place] / max(median(step[:place] + step[place + 1 :]), 1e-9) - 1 for step in steps]
+        if fmean(lead > _STRAGGLING for lead in leads) >= _STRAGGLING_SHARE_OF_STEPS:
+            yield f"Rank {rank} straggles: it works {median(leads):.0%} longer a step, while the others wait."
+
+
+def _settings(state: RunState) -> Iterator[str]:
+    if state.settings["profile"]:
+        yield "The profiler was on, which slows the last repeat."
+    if state.settings["step_cache"] in DATA_DEPENDENT_CACHES and state.effective["weights"] == "random":
+        yield "This step cache skips by the data, so with random weights its speed-up means nothing."

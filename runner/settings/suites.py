@@ -1,0 +1,103 @@
+"""Suites: presets that run one after another, perhaps crossed with a matrix of settings."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from runner.errors import Refusal, nearest
+from runner.home import SHIPPED_PRESETS, user_presets_folder
+from runner.settings.presets import Preset, find_file, load_preset, pop_text, read_toml, toml_files
+from runner.settings.values import Values, as_text, canonical, parse_values
+
+MAX_RUNS = 1000
+_KEYS = ("description", "presets", "baseline", "matrix")
+
+
+@dataclass(frozen=True)
+class Member:
+    """`variant` holds the values of the matrix that set this member apart."""
+
+    preset: Preset
+    overrides: Values
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.preset.name} {self.variant}".strip()
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The first of `presets` is the baseline."""
+
+    name: str
+    description: str
+    presets: tuple[Preset, ...]
+    matrix: dict[str, list[Any]] = field(default_factory=dict)
+
+    def members(self, overrides: Values) -> list[Member]:
+        """A setting in `overrides` replaces its row of the matrix."""
+        axes = {name: values for name, values in self.matrix.items() if name not in overrides}
+        members = []
+        for values in product(*axes.values()):
+            cell = dict(zip(axes, values, strict=True))
+            variant = " ".join(f"{name}={as_text(value)}" for name, value in cell.items() if len(axes[name]) > 1)
+            members += [Member(preset, cell | overrides, variant) for preset in self.presets]
+        return members
+
+
+def suite_files() -> dict[str, Path]:
+    return toml_files(SHIPPED_PRESETS / "suites") | toml_files(user_presets_folder() / "suites")
+
+
+def load_suite(name_or_file: str) -> Suite:
+    path = find_file("suite", name_or_file, suite_files(), Path.cwd())
+    raw = read_toml(path)
+    description, baseline = pop_text(raw, "description", path), pop_text(raw, "baseline", path)
+    table = {canonical(key): value for key, value in raw.items()}
+    if len(table) < len(raw):
+        raise Refusal(f"{path}: a key is there twice, in two spellings. Keep one.")
+    if unknown := sorted(table.keys() - set(_KEYS)):
+        hint = nearest(unknown[0], _KEYS, "Settings go under [matrix].")
+        raise Refusal(f"{path}: a suite has no key {unknown[0]!r}. {hint}")
+    names, matrix = table.get("presets"), table.get("matrix", {})
+    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
+        raise Refusal(f'{path}: presets must be a list of names, such as ["wan_stock", "wan_fast"].')
+    if not isinstance(matrix, dict):
+        raise Refusal(f"{path}: matrix must be a table of settings, each with a list of values.")
+    check_run_count(len(names) * math.prod(len(_as_list(values)) or 1 for values in matrix.values()), str(path))
+    return Suite(path.stem, description, _load_presets(names, baseline, path), _parse_matrix(matrix, path))
+
+
+def check_run_count(count: int, origin: str) -> None:
+    if count > MAX_RUNS:
+        raise Refusal(f"{origin} makes {count:,} runs, over the limit of {MAX_RUNS:,}. Split it.")
+
+
+def _load_presets(names: Sequence[str], baseline: str, path: Path) -> tuple[Preset, ...]:
+    try:
+        presets = [load_preset(name, path) for name in names]
+        first = load_preset(baseline, path) if baseline else presets[0]
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}") from None
+    if first in presets:
+        presets.remove(first)
+    return (first, *presets)
+
+
+def _parse_matrix(matrix: dict[str, Any], path: Path) -> dict[str, list[Any]]:
+    if empty := [key for key, values in matrix.items() if values == []]:
+        raise Refusal(f"{path}: matrix: {empty[0]} has no values.")
+    origin = f"{path}: matrix"
+    names = parse_values({key: _as_list(values)[0] for key, values in matrix.items()}, origin, path.parent)
+    return {
+        name: [parse_values({name: value}, origin, path.parent)[name] for value in _as_list(values)]
+        for name, values in zip(names, matrix.values(), strict=True)
+    }
+
+
+def _as_list(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]

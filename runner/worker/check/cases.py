@@ -1,0 +1,59 @@
+"""The inputs of the output check: two first steps of the pipeline that no timed pass has seen."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from runner.settings.catalogue import Model
+from runner.settings.schema import Settings
+from runner.worker.measure.first_step import Call, first_step
+from runner.worker.models.family import Pipeline
+from runner.worker.patching import patched
+from runner.worker.workload import Workload
+
+# Long enough to matter, of different lengths, and short enough to leave padding.
+_PROMPTS = (
+    "At noon in a crowded harbour market, a fishmonger in a yellow apron tosses a silver mackerel over the heads of "
+    "the shoppers, gulls dive after it between striped awnings, a boy on a green bicycle swerves round a stack of "
+    "lemon crates, and the camera swings up past the masts to a white ferry that is leaving the bay.",
+    "Deep in a dark cave, blue crystals slowly light up one after another, while a single drop of water falls into a "
+    "black pool and rings spread out.",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A `late` case runs at a third of the first timestep, which also takes it to a second transformer."""
+
+    workload: Workload
+    late: bool
+
+    def run(self, pipeline: Pipeline) -> list[Call]:
+        scheduler, set_timesteps = pipeline.scheduler, pipeline.scheduler.set_timesteps
+
+        @wraps(set_timesteps)
+        def set_lower_timesteps(*args: Any, **kwargs: Any) -> None:
+            set_timesteps(*args, **kwargs)
+            scheduler.timesteps = scheduler.timesteps // 3
+
+        with patched(scheduler, "set_timesteps", set_lower_timesteps) if self.late else nullcontext():
+            return first_step(pipeline, self.workload)
+
+
+def make_cases(settings: Settings, model: Model, device: torch.device) -> list[Case]:
+    """The second swaps the prompts of the first, so that a model that compiles for each length needs no more graphs."""
+    cases = []
+    for index, (prompt, negative_prompt) in enumerate((_PROMPTS, _PROMPTS[::-1])):
+        changed = replace(settings, prompt=prompt, negative_prompt=negative_prompt, seed=settings.seed + 1 + index)
+        cases.append(Case(Workload(changed, model, device), late=index == 1))
+    return cases
+
+
+def predictions(calls: list[Call]) -> Tensor:
+    """One row for each guidance pass, whether they ran as a batch or in turn. On the host."""
+    return torch.cat([call.output for call in calls if call.output is not None]).float().cpu()
