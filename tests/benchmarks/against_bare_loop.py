@@ -23,7 +23,7 @@ def main():
     print(f"| bare loop | {number(bare_ms)} | 1 | | |", flush=True)
     for preset in options.presets:
         result = run_preset(
-            preset, "--num_inference_steps", options.steps, "--repeats", 1, "--scope", "denoise", *flags
+            preset, "--num_inference_steps", options.steps, "--repeats", 1, "--scope", "denoise", "--no-check", *flags
         )
         if step_ms := result["median_step_ms"]:
             figures = (number(result["compile_s"]), gib(result["peak_denoise_memory_bytes"]))

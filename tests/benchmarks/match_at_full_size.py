@@ -34,7 +34,7 @@ PAIRS = (
 def final_latents(preset, flags):
     # A home of its own, or the queue would keep the runs apart.
     with tempfile.TemporaryDirectory() as home:
-        common = ("--scope", "denoise", "--repeats", 1, "--warmup_steps", 0)
+        common = ("--scope", "denoise", "--repeats", 1, "--warmup_steps", 0, "--no-check")
         result = run_preset(preset, *common, *flags, env=os.environ | {"VIDBENCH_HOME": home})
         return np.load(f"{result['folder']}/latents.npy") if result["status"] == "ok" else np.nan
 

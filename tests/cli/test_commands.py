@@ -55,7 +55,10 @@ def test_flags_in_every_spelling(capsys):
         (["wan_stock"], "--preset wan_stock"),
         (["--prompt", "caf\udce9"], "not UTF-8"),
         (["show", "nothing"], "no run 'nothing'"),
-        (["compare", "one"], "two runs"),
+        (["--preset", "wan_stock", "--preset", "wan_fats"], "Did you mean wan_fast?"),
+        (["--suite", "cogvideo"], "Did you mean cogvideox?"),
+        (["--rounds", "0"], "1 or more"),
+        (["--rounds", "5000"], "limit of 1,000"),
     ],
 )
 def test_a_refusal_is_one_line_and_status_2(capsys, words, message):
@@ -78,9 +81,9 @@ def test_runs_show_and_compare(capsys, tmp_path):
     assert [json.loads(line)["id"] for line in call(capsys, "runs", "--json")[1].splitlines()] == [fast.id, slow.id]
     assert fast.id in call(capsys, "runs")[1]
     assert "wan_fast: ok" in call(capsys, "show", fast.id)[1]
-    assert "| wan_fast | 2.00×" in call(capsys, "compare", "wan_stock", "wan_fast")[1]
+    assert "| wan_fast ★ | 2.00×" in call(capsys, "compare", "wan_stock", "wan_fast")[1]
     assert call(capsys, "compare", slow.folder, fast.id, "--output", tmp_path / "out.md")[:2] == (0, "")
-    assert "| wan_fast | 2.00×" in (tmp_path / "out.md").read_text()
+    assert "| wan_fast ★ | 2.00×" in (tmp_path / "out.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -93,3 +96,8 @@ def test_import_boundaries(entry, forbidden):
         ).returncode
         == 0
     )
+
+
+def test_a_suite_of_which_nothing_can_run_says_why_for_each(capsys):
+    status, _, errors = call(capsys, "--suite", "hunyuan", "--tiny", "--height", 50)
+    assert (status, errors.count("Use 48 or 64")) == (2, 2)

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 from runner.results.journal import JournalReader
+from runner.results.store import load_history
 from runner.results.summarize import summarize
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
+from tests.support.plugins import plugin
 from tests.support.program import call, finish, start
+from tests.support.wrong_outputs import fault
 
 CONTRACT = (
     "format id preset folder status settings effective world_size step_ms median_step_ms compile_s denoise_s total_s "
@@ -30,6 +33,7 @@ def test_wan_ulysses4_runs_on_four_ranks(capsys, monkeypatch):
     assert {phase["rank"] for phase in result["phases"] if phase["host_bytes"]} == {0, 1, 2, 3}
     assert result["total_s"] > result["denoise_s"] > 0
     assert result["peak_memory_bytes"] is None
+    assert (result["check"]["verdict"], result["check"]["error"] < result["check"]["limit"]) == ("passed", True)
     assert result["effective"]["substituted"] == [{"setting": "tf32", "asked": True, "used": False}]
     assert result["environment"]["variables"]["NCCL_P2P_DISABLE"] == "1"
 
@@ -61,3 +65,46 @@ def test_a_checkpoint_turns_a_prompt_into_the_video_of_plain_diffusers(checkpoin
     expected = plain_diffusers(checkpoint("wan"), output_type="pt")[0]
     assert (frames.shape, rate) == ((9, 48, 80, 3), 24)
     assert frames.mean(axis=(1, 2)) / 255 == pytest.approx(expected.mean(axis=(2, 3)), abs=0.02)
+
+
+def test_a_suite_goes_on_after_a_failed_check_and_ends_with_the_comparison(tmp_path, capsys):
+    members = {
+        "wrong": f"plugin = '{fault('stale_output')}'",
+        "impossible": "trim_text = true",
+        "lagging": f"ring_degree = 2\nplugin = '{plugin('slow_rank_1')}'",
+    }
+    for name, text in members.items():
+        (tmp_path / f"{name}.toml").write_text(f"extends = 'wan_stock'\n{text}")
+    files = [f"{name}.toml" for name in members]
+    (tmp_path / "suite.toml").write_text(f"baseline = 'wan_stock'\npresets = {files}\n[matrix]\nwarmup_steps = 0")
+    process = start("--suite", tmp_path / "suite.toml", "--tiny", "--repeats", 1)
+    report, progress = process.communicate(timeout=600)
+    assert process.returncode == 1
+    assert "Skipped impossible: Wan 2.2 TI2V 5B has no masked padding" in progress
+    assert "wrong FAILED its output check" in report
+    lagging, wrong, stock = load_history().results
+    assert (wrong.status, wrong.check.verdict, wrong.error.phase, len(wrong.step_ms[0])) == (
+        "failed",
+        "failed",
+        "check",
+        4,
+    )
+    assert [warning[:16] for warning in lagging.warnings] == ["Rank 1 straggles"]
+    rows = json.loads(call(capsys, "compare", stock.group, "--json")[1])["rows"]
+    assert [(row["name"], row["speedup"] is None) for row in rows] == [
+        ("wan_stock", True),
+        ("wrong", True),
+        ("lagging", False),
+    ]
+    assert rows[1]["latent_error"] > 0.01 > 1e-4 > rows[2]["latent_error"]
+    assert rows[2]["ssim"] > 0.999
+
+
+def test_a_diagnosis_is_saved_shown_and_exported_like_any_run(capsys):
+    status, [result], _ = finish(start("diagnose-attention", "--preset", "hunyuan_trim", "--tiny", "--json"))
+    assert (status, result["diagnosis"]["calls"][0]["valid_keys"]) == (0, [45 + 12])
+    for command in ("show", "compare"):
+        shown = call(capsys, command, result["id"])[1]
+        assert [
+            text for text in ("Use --trim_text", "CHANGES", "trimming alone", "3.93 MiB") if text not in shown
+        ] == []

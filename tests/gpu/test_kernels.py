@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from runner.errors import Refusal
-from runner.settings.kernels import GPU_KERNELS, choose_kernel
+from runner.settings.kernels import APPROXIMATE_KERNELS, GPU_KERNELS, choose_kernel
 from runner.worker.attention.providers import load_provider
 
 
@@ -17,7 +17,10 @@ def test_output_and_log_sum_exp(machine, name):
     query, key, value = (torch.randn(2, tokens, 3, 128, device="cuda").bfloat16() for tokens in (333, 517, 517))
     scores = torch.einsum("bqhd,bkhd->bhqk", query.float(), key.float()) / 128**0.5
     expected = torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), value.float())
+    tolerance = {"atol": 0.05 if name in APPROXIMATE_KERNELS else 0.01, "rtol": 0.02}
+    torch.testing.assert_close(provider.attend(query, key, value).float(), expected, **tolerance)
+    if name == "sage" and machine.versions["sageattention"].startswith("1."):
+        return  # It has no log-sum-exp, and preflight refuses it in a ring.
     output, lse = provider.attend_with_lse(query, key, value)
-    torch.testing.assert_close(output.float(), expected, atol=0.01, rtol=0.02)
-    torch.testing.assert_close(provider.attend(query, key, value).float(), expected, atol=0.01, rtol=0.02)
-    torch.testing.assert_close(lse, scores.logsumexp(-1), atol=0.01, rtol=0)
+    torch.testing.assert_close(output.float(), expected, **tolerance)
+    torch.testing.assert_close(lse, scores.logsumexp(-1), atol=tolerance["atol"], rtol=0)

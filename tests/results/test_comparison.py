@@ -1,12 +1,18 @@
+import math
+
 import pytest
-from markdown_it import MarkdownIt
-from runner.results.markdown import to_markdown
 
-from runner.results.comparison import Comparison
-from runner.results.speedup import speedup
-from tests.support.journals import stored_run
+from runner import events
+from runner.results.comparison import by_workload
+from runner.results.entry import into_entries
+from runner.results.kernel_classes import classify
+from tests.support.journals import FAILED, compared, gain, stored_run, with_output
 
-HOSTILE = "=a|b `c` <b>d</b> **e** _f_ [g](http://h.example) ~~i~~ &amp; \\ ``` #1"
+LOSSY = events.Checked("lossy", "")
+
+
+def figure(comparison, key, row=-1):
+    return next(one for one in comparison.all_figures if one.key == key).value(comparison.entries[row])
 
 
 @pytest.mark.parametrize(
@@ -19,8 +25,8 @@ HOSTILE = "=a|b `c` <b>d</b> **e** _f_ [g](http://h.example) ~~i~~ &amp; \\ ``` 
     ],
 )
 def test_the_speed_up_compares_like_with_like(changes, ratio, basis):
-    gain = speedup(stored_run(step_ms=[900] * 3), stored_run(step_ms=[300] * 3, **changes))
-    assert (gain.ratio, gain.basis) == (pytest.approx(ratio), basis)
+    found = gain(stored_run(step_ms=[900] * 3), stored_run(step_ms=[300] * 3, **changes))
+    assert (found.ratio, found.basis, found.reading) == (pytest.approx(ratio), basis, "faster")
 
 
 @pytest.mark.parametrize(
@@ -28,28 +34,103 @@ def test_the_speed_up_compares_like_with_like(changes, ratio, basis):
     [
         ({"num_frames": 49}, "num_frames"),
         ({"guidance_scale": 1}, "guidance"),
+        ({"preset": "wan_14b", "num_frames": 121, "height": 704}, "model_id"),
+        ({"scope": "forward"}, "scope"),
         ({"size": "tiny"}, "tiny"),
         ({"ring_degree": 2, "placement": "shared"}, "shared"),
         ({"status": "failed"}, "did not succeed"),
+        ({"status": "failed", "extra": [FAILED]}, "failed its output check"),
     ],
 )
-def test_unlike_runs_get_no_speed_up(changes, reason):
-    gain = speedup(stored_run(), stored_run(**changes))
-    assert gain.ratio is None
-    assert reason in gain.note
+def test_unlike_runs_get_no_speed_up_and_no_rank(changes, reason):
+    comparison = compared(stored_run(), stored_run(step_ms=[1] * 3, **changes))
+    assert (comparison.rows[1].speedup.ratio, comparison.frontier) == (None, [])
+    assert reason in comparison.rows[1].speedup.note
+
+
+def test_one_repeat_gives_a_ratio_and_no_verdict():
+    found = gain(stored_run(step_ms=[900]), stored_run(step_ms=[300] * 3))
+    assert (found.ratio, found.reading, found.verdict) == (2, None, "no verdict")
 
 
 def test_only_differences_are_listed():
-    table = Comparison([stored_run("wan_eager"), stored_run("wan_flash")]).differences()
+    table = compared(stored_run("wan_eager"), stored_run("wan_flash")).differences()
     assert table.rows == [["attention_provider", "cudnn", "auto → fa3"]]
 
 
-def test_users_text_stays_text_in_markdown():
-    comparison = Comparison([stored_run(name=HOSTILE), stored_run(prompt=HOSTILE + "\n\x1b[31m")])
-    markdown = to_markdown(comparison.report())
-    tokens = MarkdownIt("gfm-like").parse(markdown)
-    inline = [child for token in tokens if token.type == "inline" for child in token.children]
-    assert {child.type for child in inline} == {"text"}
-    assert {HOSTILE, HOSTILE + " \\x1b[31m"} <= {child.content for child in inline}
-    assert "\x1b" not in markdown
-    assert [HOSTILE in token.content for token in tokens if token.type == "fence"] == [True]
+def test_a_sweep_over_shapes_is_compared_shape_by_shape():
+    runs = [stored_run(preset, num_frames=frames) for frames in (49, 81) for preset in ("wan_stock", "wan_eager")]
+    assert [one.names for one in by_workload(into_entries(runs))] == [["wan_stock", "wan_eager"]] * 2
+
+
+def test_fidelity_is_of_latents_and_uncompressed_frames():
+    baseline = with_output(stored_run(), 2, 100)
+    off, same, reseeded = (
+        with_output(stored_run(**settings), *output)
+        for settings, output in (({}, (2.2, 110)), ({}, (2, 100)), ({"seed": 1}, (2, 100)))
+    )
+    _, off, same, reseeded = (row.fidelity for row in compared(baseline, off, same, reseeded).rows)
+    assert (off.latent_error, off.psnr_db) == pytest.approx((0.1, 20 * math.log10(255 / 10)))
+    assert off.ssim == pytest.approx((2 * 100 * 110 + 2.55**2) / (100**2 + 110**2 + 2.55**2), abs=1e-3)
+    assert (same.latent_error, same.psnr_db, same.ssim) == (0, math.inf, 1)
+    assert (reseeded.psnr_db, "seed" in reseeded.note) == (None, True)
+
+
+def test_the_frontier_weighs_speed_memory_and_fidelity():
+    def run(name, ms, latents=1, extra=()):
+        return with_output(stored_run(step_ms=[ms] * 3, name=name, extra=extra), latents, 0)
+
+    runs = run("stock", 900), run("exact", 600), run("rough", 300, 1.5, [LOSSY]), run("worse", 400, 2, [LOSSY])
+    assert [row.name for row in compared(*runs).frontier] == ["exact", "rough"]
+
+
+def test_the_share_of_peak_follows_from_the_work_of_a_step():
+    work = events.Observed(facts={"flops_per_step": 1033 * 10**12})
+    comparison = compared(stored_run(step_ms=[2459] * 3, extra=[work]), stored_run(step_cache="sea", extra=[work]))
+    assert figure(comparison, "tflops", 0) == pytest.approx(420.1, abs=0.1)
+    assert figure(comparison, "share_of_peak_percent", 0) == pytest.approx(42.5, abs=0.1)
+    assert figure(comparison, "tflops") is None
+
+
+def test_scaling_is_against_the_one_gpu_run_with_the_same_techniques():
+    stock, flash, four = (
+        stored_run(preset, [ms] * 3) for preset, ms in (("wan_stock", 2400), ("wan_flash", 1800), ("wan_ulysses4", 500))
+    )
+    assert figure(compared(stock, flash, four), "scaling_efficiency_percent") == pytest.approx(90)
+    assert figure(compared(stock, four), "scaling_efficiency_percent") is None
+    assert figure(compared(four), "gpu_seconds") == 4 * 8
+
+
+def test_compile_time_is_cold_or_warm_and_is_repaid_in_whole_videos():
+    compiled = events.Compiled(0, "warmup", None, 0, "forward", seconds=13, graphs=1)
+    in_check = events.Compiled(0, "check", None, None, "forward", seconds=100, graphs=1)
+    extra = [compiled, in_check, events.Observed(facts={"compile_cache": "cold"})]
+    comparison = compared(stored_run(step_ms=[900] * 3), stored_run("wan_fast", [300] * 3, extra=extra))
+    keys = ("cold_compile_s", "warm_compile_s", "videos_to_repay_compile")
+    assert [figure(comparison, key) for key in keys] == [13, None, 3]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [
+        ("void cutlass::device_kernel<flash::enable_sm90_or_later<flash::FlashAttnFwdSm90<", "attention"),
+        ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16", "attention"),
+        ("nvjet_tst_256x128_64x4_1x2_h_bz_coopA_bias_TNT", "matrix products"),
+        ("aten::addmm", "matrix products"),
+        ("ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)", "communication"),
+        ("triton_poi_fused__flash_attn_forward_add_mul_3", "other kernels"),
+    ],
+)
+def test_kernels_are_classed_by_name(kernel, expected):
+    assert classify(kernel) == expected
+
+
+def test_a_profiles_classes_add_up_to_its_total():
+    kernels = [events.KernelTime("flash_fwd", 3, 30), events.KernelTime("nvjet_a", 3, 15)]
+    comparison = compared(stored_run(extra=[events.Profiled(0, "trace", 3, 60, kernels)]))
+    assert [figure(comparison, f"{name}_ms") for name in ("attention", "matrix", "communication", "other")] == [
+        10,
+        5,
+        0,
+        5,
+    ]

@@ -1,15 +1,18 @@
 import msgspec
 import pytest
+from PIL import Image
 
 from runner.errors import Refusal
-from runner.settings.machine import Machine
+from runner.settings.machine import Gpu, Machine
 from runner.settings.preflight import preflight
 from runner.settings.presets import load_preset, preset_files
 from runner.settings.values import parse_values
+from tests.support.group import plan_for
 from tests.support.machines import NO_GPU, with_gpus
 
 H100 = with_gpus(installed=["flash_attn_interface"])
 A100 = with_gpus(name="A100", capability=(8, 0))
+INTEL = Machine(accelerator="xpu", gpus=(Gpu("Intel Max 1550", "a", 2**36), Gpu("Intel Max 1550", "b", 2**36)))
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +24,16 @@ def plan(preset="wan_stock", machine=H100, **settings):
     return preflight(load_preset(preset), parse_values(settings, "test"), machine)
 
 
+def write_frames(path, count):
+    first, *others = (Image.new("RGB", (8, 8), (20 * index, 0, 0)) for index in range(count))
+    first.save(path, save_all=True, append_images=others)
+    return str(path)
+
+
 @pytest.mark.parametrize("name", preset_files())
-def test_every_shipped_preset_runs_tiny_without_a_gpu_and_in_full_with_enough(name):
-    tiny, full = plan(name, NO_GPU), plan(name, with_gpus(8, installed=["flash_attn_interface"]))
+def test_every_shipped_preset_runs_tiny_without_a_gpu_and_in_full_with_enough(name, tmp_path):
+    picture = {"image": write_frames(tmp_path / "start.png", 1)} if "i2v" in name else {}
+    tiny, full = plan(name, NO_GPU), plan(name, with_gpus(8, installed=["flash_attn_interface"]), **picture)
     assert (tiny.actual.size, tiny.actual.weights, tiny.actual.dtype) == ("tiny", "random", "float32")
     assert (full.actual.size, full.actual.weights, full.substituted) == ("full", "pretrained", ())
     assert tiny.actual.world_size == full.actual.world_size == len(full.gpus)
@@ -101,6 +111,33 @@ def test_fa3_falls_back_on_the_hub(monkeypatch):
         (H100, {"plugin": "absent_module:go"}, "not installed"),
         (H100, {"env": "HF_TOKEN=abc"}, "looks like a secret"),
         (H100, {"model_id": "/no/such/folder"}, "model_index.json cannot be read"),
+        (H100, {"preset": "hunyuan_stock", "cudagraph": True}, "branches on tensor values"),
+        (
+            H100,
+            {"preset": "hunyuan_stock", "compile_mode": "default", "compile_scope": "model"},
+            "--compile_scope blocks",
+        ),
+        (H100, {"preset": "cogvideox_stock", "num_frames": 45}, "Use 41 or 49"),
+        (H100, {"trim_text": True}, "no masked padding"),
+        (H100, {"preset": "wan_i2v"}, "Add --image"),
+        (H100, {"preset": "wan_14b", "image": "a.png"}, "takes no image"),
+        (H100, {"preset": "wan_eager", "image": "a.png"}, "--scalar_timestep false"),
+        (H100, {"image": "absent.png"}, "cannot be read as a picture: No such file"),
+        (H100, {"control_video": "a.mp4"}, "takes no control video"),
+        (H100, {"preset": "vace_stock", "control_mask": "a.mp4"}, "Add --control_video"),
+        (H100, {"preset": "vace_stock", "control_video": __file__}, "cannot be read as a video"),
+        (H100, {"guidance_scale_2": 3}, "second transformer"),
+        (H100, {"preset": "wan_a14b", "warmup_steps": 1}, "warms up only one"),
+        (H100, {"offload": "block", "cudagraph": True}, "keeps their addresses"),
+        (H100, {"offload": "leaf", "compile_mode": "default"}, "nothing to compile"),
+        (H100, {"offload": "model", "offload_stream": True}, "would do nothing while offload is model"),
+        (H100, {"step_cache": "pyramid"}, "Use first_block or sea or taylorseer"),
+        (H100, {"step_cache": "first_block", "ring_degree": 2}, "each rank skip other steps"),
+        (H100, {"step_cache": "first_block", "scope": "forward"}, "repeats one input"),
+        (H100, {"scope": "attention", "fuse_qkv": True}, "would do nothing while scope is attention"),
+        (H100, {"attention_provider": "fa4"}, "flash-attn-4"),
+        (INTEL, {"preset": "wan_eager"}, "on the XPU, and CUDA is needed"),
+        (INTEL, {"ring_degree": 2}, "Use ulysses_degree"),
         (NO_GPU, {"size": "full", "cudagraph": True}, "CUDA is needed for cudagraph"),
         (NO_GPU, {"weights": "pretrained"}, "no pretrained weights"),
         (NO_GPU, {"device": "cuda"}, "no cuda device"),
@@ -116,3 +153,56 @@ def test_refusals_name_the_cause(machine, settings, message):
 def test_a_folder_is_never_swapped_for_a_miniature_and_has_its_own_shape_rule(checkpoint):
     found = plan(machine=NO_GPU, model_id=str(checkpoint("wan")), height=48)
     assert (found.actual.size, found.actual.weights, found.model.family) == ("full", "pretrained", "wan")
+
+
+def test_an_xpu_is_a_device_like_any_other():
+    actual = plan(machine=INTEL, ulysses_degree=2, attention_provider="auto", gpus="1,0").actual
+    assert (actual.device, actual.size, actual.gpus, actual.attention_provider) == ("xpu", "full", (1, 0), "sdpa")
+
+
+def test_a_short_control_video_is_refused_and_a_still_serves_every_frame(tmp_path):
+    with pytest.raises(Refusal, match="has 5 frames, and num_frames is 9"):
+        plan("vace_stock", NO_GPU, control_video=write_frames(tmp_path / "short.gif", 5))
+    files = {
+        "control_video": write_frames(tmp_path / "long.GIF", 12),
+        "control_mask": write_frames(tmp_path / "m.png", 1),
+    }
+    assert plan("vace_stock", NO_GPU, **files).actual.control_mask == files["control_mask"]
+
+
+def test_a_diagnosis_drops_the_presets_techniques_and_lists_the_kernels_here():
+    diagnosis = plan("wan_ulysses4_compile", scope="attention")
+    assert (diagnosis.actual.world_size, diagnosis.actual.compile_mode) == (1, "none")
+    assert diagnosis.usable_kernels == {"cudnn": None, "flex": None, "fa3": "flash_attn_interface"}
+
+
+def test_a_data_dependent_cache_on_random_weights_is_called_meaningless():
+    said = [" ".join(plan(step_cache="first_block", weights=weights).notices) for weights in ("random", "pretrained")]
+    assert ["means nothing" in notices for notices in said] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "guidance"),
+    [
+        ("a14b", "wan", 4),
+        ("i2v", "wan", 5),
+        ("vace", "vace", 5),
+        ("cogvideox", "cogvideox", 6),
+        ("hunyuan", "hunyuan", 6),
+    ],
+)
+def test_a_folder_finds_its_family_and_its_defaults(checkpoint, name, family, guidance):
+    found = plan_for(H100, model_id=str(checkpoint(name)), weights="random")
+    assert (found.model.family, found.actual.guidance_scale) == (family, guidance)
+
+
+def test_an_unknown_pipeline_gets_only_the_options_that_need_no_family(checkpoint):
+    mochi = {"model_id": str(checkpoint("mochi")), "height": 48, "width": 80}
+    assert plan_for(H100, **mochi, compile_mode="default").actual.num_frames == 19
+    for settings, message in (
+        (mochi | {"ulysses_degree": 2}, "needs a known model family"),
+        (mochi | {"size": "tiny"}, "no miniature"),
+        ({"model_id": mochi["model_id"]}, "no default for height"),
+    ):
+        with pytest.raises(Refusal, match=message):
+            plan_for(H100, **settings)

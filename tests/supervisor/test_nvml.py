@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pynvml
+import pytest
 
 from runner.supervisor import nvml
 
@@ -26,3 +27,12 @@ def test_a_missing_sensor_is_none_and_costs_no_other_reading(monkeypatch):
 def test_a_card_is_found_by_its_uuid(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "card" if uuid == "GPU-ab" else unsupported())
     assert (nvml.open_card("ab"), nvml.open_card("cd")) == ("card", None)
+
+
+@pytest.mark.parametrize(("listed", "others"), [([7], 0), ([7, 8], 1), ([9001], 0), ([9001, 9002], 1), ([], 0)])
+def test_other_processes_are_counted_also_where_nvml_gives_the_hosts_ids(monkeypatch, listed, others):
+    for name in [name for name in dir(pynvml) if name.startswith("nvmlDeviceGet")]:
+        monkeypatch.setattr(pynvml, name, unsupported)
+    processes = [SimpleNamespace(pid=pid) for pid in listed]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda card: processes)
+    assert nvml.read_card(0, "card", own_pids=[7], own_ranks=1).other_processes == others

@@ -1,10 +1,14 @@
 """Journals written by hand, for tests of what reads them."""
 
 import itertools
+from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from runner import events
+from runner.results.comparison import Comparison
+from runner.results.entry import into_entries
 from runner.results.journal import JournalWriter
 from runner.results.store import new_run_folder, save_result
 from runner.results.summarize import summarize
@@ -17,11 +21,15 @@ from tests.support.machines import with_gpus
 MEMORY = events.Memory(allocated_bytes=2**30, reserved_bytes=2**31, host_bytes=2**29)
 
 
-def begin_run(journal, folder, preset="wan_stock", **settings):
+FAILED = events.Checked("failed", "The output is off.")
+PASSED = events.Checked("passed", "", [events.Measure("output", 0.004, 0.02, 0.005)])
+
+
+def begin_run(journal, folder, preset="wan_stock", seat=None, **settings):
     plan = preflight(
         load_preset(preset), parse_values(settings, "test"), with_gpus(8, installed=["flash_attn_interface"])
     )
-    journal.append(opening_event(plan, folder))
+    journal.append(opening_event(msgspec.structs.replace(plan, seat=seat or plan.seat), folder))
     journal.append(events.RunStarted(environment={"devices": [gpu.name for gpu in plan.gpus], "driver": "580"}))
     return plan
 
@@ -34,14 +42,29 @@ def stored_run(preset="wan_stock", step_ms=(100.0, 100.0, 100.0), status="ok", e
         steps = plan.actual.num_inference_steps
         for (repeat, ms), rank in itertools.product(enumerate(step_ms), range(plan.actual.world_size)):
             place = {"rank": rank, "repeat": repeat, "memory": MEMORY}
-            journal.append(events.PhaseEnded(**place, phase="encode", seconds=1.0))
+            if plan.actual.scope != "forward":
+                journal.append(events.PhaseEnded(**place, phase="encode", seconds=1.0))
             for step in range(steps):
                 journal.append(events.StepEnded(**place, step=step, ms=ms))
             journal.append(events.PhaseEnded(**place, phase="denoise", seconds=ms * steps / 1000))
             if plan.actual.scope == "pipeline" and rank == 0:
                 journal.append(events.PhaseEnded(**place, phase="decode", seconds=2.0))
-        for event in (*extra, events.RunEnded(status=status)):
+        for event in (PASSED, *extra, events.RunEnded(status=status)):
             journal.append(event)
         result = msgspec.structs.replace(summarize(journal.state, folder), preset=name or preset)
     save_result(result)
+    return result
+
+
+def compared(*results):
+    return Comparison(into_entries(results))
+
+
+def gain(baseline, run):
+    return compared(baseline, run).rows[1].speedup
+
+
+def with_output(result, latents, frames):
+    np.save(Path(result.folder, "latents.npy"), np.full((2, 2), latents, np.float32))
+    np.save(Path(result.folder, "frames.npy"), np.full((2, 16, 16, 3), frames, np.uint8))
     return result

@@ -9,7 +9,7 @@ import psutil
 
 from runner.cli.main import main
 
-QUICK = ("--repeats", "1", "--warmup_steps", "1", "--scope", "denoise")
+QUICK = ("--repeats", "1", "--warmup_steps", "1", "--scope", "denoise", "--no-check")
 
 
 def start(*arguments, **options):

@@ -58,7 +58,7 @@ async def test_from_two_presets_to_an_exported_comparison(home, tmp_path):
         await pilot.press("e", "ctrl+u", *str(tmp_path / "out.md"), "enter")
         await pilot.pause()
     assert [(run.status, run.world_size) for run in load_history().results] == [("ok", 2), ("ok", 1)]
-    assert "| a_plain | baseline |" in (tmp_path / "out.md").read_text()
+    assert "Baseline a_plain:" in (tmp_path / "out.md").read_text()
 
 
 @pytest.mark.parametrize("size", [(80, 24), (120, 40)])

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from runner.settings.kernels import GPU_KERNELS, KERNEL_FUNCTIONS
 from runner.worker.attention.providers import load_provider
 
 
@@ -23,27 +24,61 @@ def fa3(query, key, value, return_attn_probs=False):
     return exact(query, key, value) if return_attn_probs else exact(query, key, value)[0]
 
 
+def fa4(query, key, value, return_lse=False):
+    output, lse = exact(query, key, value)
+    return output, lse if return_lse else None
+
+
+def sage_2(query, key, value, tensor_layout="HND", return_lse=False):
+    assert tensor_layout == "NHD"
+    return exact(query, key, value) if return_lse else exact(query, key, value)[0]
+
+
+def sage_1(query, key, value, tensor_layout="HND", **_):
+    key -= key.mean(1, keepdim=True)
+    return sage_2(query, key, value, tensor_layout)
+
+
 @pytest.fixture
 def inputs():
     return [torch.randn(2, tokens, 3, 16) for tokens in (5, 7, 7)]
 
 
-def install(monkeypatch, **functions):
-    monkeypatch.setitem(sys.modules, "stand_in", SimpleNamespace(**functions))
+def provider_of(monkeypatch, name, kernel):
+    module = GPU_KERNELS[name].modules[0]
+    monkeypatch.setitem(sys.modules, module, SimpleNamespace(**{KERNEL_FUNCTIONS[module]: kernel}))
+    return load_provider(name, module)
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("fa2", fa2), ("fa3", fa3)])
-def test_flash_builds_give_output_and_log_sum_exp(monkeypatch, inputs, name, kernel):
-    install(monkeypatch, flash_attn_func=kernel)
-    provider = load_provider(name, "stand_in")
+@pytest.mark.parametrize(("name", "kernel"), [("fa2", fa2), ("fa3", fa3), ("fa4", fa4), ("sage", sage_2)])
+def test_each_build_gives_output_and_log_sum_exp(monkeypatch, inputs, name, kernel):
+    provider = provider_of(monkeypatch, name, kernel)
     torch.testing.assert_close(provider.attend_with_lse(*inputs), exact(*inputs))
     torch.testing.assert_close(provider.attend(*inputs), exact(*inputs)[0])
 
 
 def test_a_bare_tensor_is_not_unpacked_as_a_batch_of_two(monkeypatch, inputs):
-    install(monkeypatch, flash_attn_func=lambda *tensors, **_: exact(*tensors)[0])
+    provider = provider_of(monkeypatch, "fa3", lambda *tensors, **_: exact(*tensors)[0])
     with pytest.raises(TypeError, match="no log-sum-exp"):
-        load_provider("fa3", "stand_in").attend_with_lse(*inputs)
+        provider.attend_with_lse(*inputs)
+
+
+def test_sage_1_leaves_the_callers_keys_alone(monkeypatch, inputs):
+    keys = inputs[1].clone()
+    torch.testing.assert_close(provider_of(monkeypatch, "sage", sage_1).attend(*inputs), exact(*inputs)[0])
+    assert torch.equal(inputs[1], keys)
+
+
+def test_a_kernel_that_cannot_be_traced_still_gives_one_graph(monkeypatch, inputs):
+    provider = provider_of(monkeypatch, "fa4", torch.compiler.disable(fa4))
+    compiled = torch.compile(lambda *tensors: provider.attend_with_lse(*tensors), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*inputs), exact(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_gives_its_log_sum_exp_in_base_e(inputs):
+    with torch.compiler.set_stance("force_eager"):
+        torch.testing.assert_close(load_provider("flex", None).attend_with_lse(*inputs), exact(*inputs))
 
 
 def test_sdpa_gives_output_and_log_sum_exp(inputs):

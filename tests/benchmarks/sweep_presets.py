@@ -1,0 +1,23 @@
+"""Runs every shipped preset at the tiny size, and exits 1 unless each ends as it should."""
+
+import sys
+
+from runner.home import SHIPPED_PRESETS
+from runner.settings.presets import toml_files
+from tests.benchmarks.running import run_preset
+
+LOSSY = {"ltx_layerwise"}
+
+
+def main():
+    wrong = []
+    for name in sys.argv[1:] or toml_files(SHIPPED_PRESETS):
+        result = run_preset(name, "--tiny", "--repeats", 1)
+        print(f"{name}: {result['status']}, check {result['check']['verdict']}", *result["warnings"], flush=True)
+        if (result["status"], result["check"]["verdict"]) != ("ok", "lossy" if name in LOSSY else "passed"):
+            wrong.append(name)
+    sys.exit(f"Not as they should be: {', '.join(wrong)}" if wrong else 0)
+
+
+if __name__ == "__main__":
+    main()
