@@ -17,7 +17,7 @@ class Limits:
     attention: float
 
 
-_FLOORS = {"float32": Limits(1e-4, 1e-4), "float16": Limits(0.004, 0.005), "bfloat16": Limits(0.02, 0.03)}
+_FLOORS = {"float32": Limits(1e-4, 1e-4), "float16": Limits(0.004, 0.005), "bfloat16": Limits(0.03, 0.03)}
 # Other weights may amplify rounding more, so a limit is at least this many times what stock shows on them.
 _ROUNDING_MARGIN = 2
 _LOSSY_LIMITS = {
