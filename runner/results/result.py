@@ -127,5 +127,6 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def workload(self) -> str:
         extent = {"forward": "transformer alone", "attention": "first block"}.get(self.settings["scope"])
-        facts = self.effective | {"extent": extent or f"{self.effective['num_inference_steps']} steps"}
+        steps = self.effective["num_inference_steps"]
+        facts = self.effective | {"extent": extent or f"{steps} step{'s' * (steps != 1)}"}
         return "{model}, {num_frames} × {height} × {width}, {extent}, {dtype}".format_map(facts)

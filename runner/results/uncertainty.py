@@ -11,7 +11,7 @@ from statistics import fmean, median, variance
 
 CONFIDENCE = 0.95
 # The standard deviation between processes that is assumed where there is only one.
-PROCESS_NOISE = {"gpu": 0.01, "cpu": 0.1}
+PROCESS_NOISE = {"gpu": 0.012, "cpu": 0.1}
 # Two or three rounds can agree by chance far better than the machine repeats itself.
 _LEAST_NOISE = 0.002
 
@@ -22,12 +22,14 @@ class Estimate:
 
     seconds: float
     noise: tuple[tuple[float, float], ...]
+    processes: int = 1
 
 
 def estimate(repeats_by_process: Sequence[Sequence[float]], process_noise: float) -> Estimate:
     medians = [median(repeats) for repeats in repeats_by_process]
     if len(medians) > 1:
-        return Estimate(fmean(medians), (_noise_of_mean(medians), (_LEAST_NOISE**2, math.inf)))
+        relative_variance, freedom = _noise_of_mean(medians)
+        return Estimate(fmean(medians), ((relative_variance + _LEAST_NOISE**2, freedom),), len(medians))
     if len(repeats := repeats_by_process[0]) == 1:
         return Estimate(medians[0], ())
     relative_variance, freedom = _noise_of_mean(repeats)
@@ -36,15 +38,18 @@ def estimate(repeats_by_process: Sequence[Sequence[float]], process_noise: float
 
 
 def ratio_interval(numerator: Estimate, denominator: Estimate) -> tuple[float, float] | None:
-    """Welch's interval on the logarithm. None if a side has a single sample."""
+    """A t interval on the logarithm. None if a side has a single sample."""
     if not numerator.noise or not denominator.noise:
         return None
     from scipy.special import stdtrit  # Late, because it is slow to import.
 
     parts = numerator.noise + denominator.noise
     total = sum(part for part, _ in parts)
-    unsureness = sum(part**2 / freedom for part, freedom in parts)
-    freedom = total**2 / unsureness if unsureness else math.inf
+    if numerator.processes == denominator.processes > 1:
+        freedom = sum(freedom for _, freedom in parts)  # Student's. Welch's is too timid with so few, equal samples.
+    else:
+        unsureness = sum(part**2 / freedom for part, freedom in parts)
+        freedom = total**2 / unsureness if unsureness else math.inf
     margin = math.exp(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(total))
     ratio = numerator.seconds / denominator.seconds
     return ratio / margin, ratio * margin

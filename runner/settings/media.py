@@ -20,7 +20,7 @@ def read_frames(path: str, count: int, size: tuple[int, int]) -> list[Image.Imag
     """The first `count` frames, stretched to `size`. A still picture stands for all of them."""
     try:
         frames = [frame.convert("RGB").resize(size) for frame in _first_frames(path, count)]
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
         raise Refusal(f"{path} cannot be read as a video or a picture: {_cause(error)}.") from None
     if len(frames) not in (1, count):
         raise Refusal(

@@ -55,12 +55,16 @@ class Outcome:
 
 def run_cases(cases, machine, checkpoint, folder):
     """A case is named CHECKPOINT-ANYTHING, and holds the settings that it changes."""
-    plans = {}
-    for name, settings in sorted(cases.items()):
-        saved = checkpoint(name.partition("-")[0])
-        base = workload_of(saved.name, saved) | {"model_id": str(saved), "dtype": "float32"}
-        plans[name] = plan_for(machine, saved, **base | settings)
+    plans = {
+        name: plan_on_checkpoint(machine, checkpoint(name.partition("-")[0]), settings)
+        for name, settings in sorted(cases.items())
+    }
     return _run_in_group(plans, folder)
+
+
+def plan_on_checkpoint(machine, saved, settings):
+    base = workload_of(saved.name, saved) | {"model_id": str(saved), "dtype": "float32"}
+    return plan_for(machine, saved, **base | settings)
 
 
 def _run_in_group(plans, folder):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runner import events
-from tests.support.checkpoints import plain_diffusers, relative_error
+from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
 from tests.support.plugins import plugin
 
 TOLERANCE = 1e-4
@@ -117,7 +117,7 @@ def test_the_flop_count_agrees_with_the_arithmetic_written_out(outcomes):
 
 def test_a_diagnosis_finds_hunyuans_padding_and_marks_what_changes_the_result(outcomes):
     [diagnosis] = outcomes["hunyuan-diagnosis"].events(events.Diagnosed)
-    words = len('a fox runs across deep snow, past a sign that says "north"'.split()) + 1
+    words = len(WORKLOAD["prompt"].split()) + 1
     assert [(one.padded, one.valid) for one in diagnosis.streams] == [(1000, [words]), (256, [0]), (729, [0])]
     [call] = diagnosis.calls
     assert (diagnosis.video_tokens, call.keys, call.valid_keys) == (45, 2030, [45 + words])

@@ -35,6 +35,7 @@ class _TraceHandler(logging.Handler):
         self._recompile_reason: str | None = None
         self._break_reasons: list[str] = []
         self._function = "kernels"
+        self._functions_by_frame: dict[str, str] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         metadata: dict[str, Any] = getattr(record, "metadata", {})
@@ -44,11 +45,19 @@ class _TraceHandler(logging.Handler):
         elif artifact == "dynamo_graph_break_reason":
             self._break_reasons.append(_break_reason(getattr(record, "payload", "")))
         elif metrics := metadata.get("compilation_metrics"):
-            self._function = f"{metrics['co_name']} ({Path(metrics['co_filename']).name}:{metrics['co_firstlineno']})"
+            self._function = self._function_of(metrics)
             self._report_reasons(metrics)
             self._report_time(metrics, graphs=int(bool(metrics.get("graph_op_count")) and not metrics.get("fail_type")))
         elif metrics := metadata.get("compilation_metrics_runtime"):
             self._report_time(metrics, graphs=0)
+
+    def _function_of(self, metrics: dict[str, Any]) -> str:
+        """At the recompile limit the metrics name no function, but it has been compiled under this frame id before."""
+        frame = str(metrics.get("compile_id")).partition("/")[0]
+        if metrics.get("co_filename"):
+            place = f"{Path(metrics['co_filename']).name}:{metrics['co_firstlineno']}"
+            self._functions_by_frame[frame] = f"{metrics['co_name']} ({place})"
+        return self._functions_by_frame.get(frame, "a function")
 
     def _report_reasons(self, metrics: dict[str, Any]) -> None:
         if self._recompile_reason is not None:

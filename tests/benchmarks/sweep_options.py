@@ -1,0 +1,73 @@
+"""Crosses every family with every option that the CPU can run, and prints the check's verdicts as a table.
+
+The pipelines are small pretrained ones. It exits 1 if a verdict is not what the option promises.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.settings.machine import Machine
+from tests.support.checkpoints import save_checkpoint
+from tests.support.group import plan_on_checkpoint, run_cases
+
+FAMILIES = ("wan", "vace", "i2v", "a14b", "cogvideox", "ltx", "hunyuan", "mochi")
+COMPILED = {"compile_mode": "default", "warmup_steps": 2}
+EXACT = {
+    "sdpa": {"attention_provider": "sdpa"},
+    "fuse_qkv": {"fuse_qkv": True},
+    "batched": {"guidance": "batched"},
+    "trim_text": {"trim_text": True},
+    "compiled_blocks": COMPILED,
+    "compiled_model": COMPILED | {"compile_scope": "model"},
+    "ulysses": {"ulysses_degree": 2},
+    "ring": {"ring_degree": 2},
+    "both": {"ulysses_degree": 2, "ring_degree": 2},
+    **{f"{level}_offload": {"offload": level, "scope": "pipeline"} for level in ("block", "leaf")},
+    "model_offload": {"offload": "model", "scope": "pipeline"},
+    "vae": {"vae_tiling": True, "vae_slicing": True, "scope": "pipeline"},
+    "forward": {"scope": "forward"},
+}
+LOSSY = {
+    "layerwise_casting": {"layerwise_casting": True},
+    **{cache: {"step_cache": cache} for cache in ("first_block", "sea", "taylorseer", "pyramid")},
+}
+
+
+def can_run(saved, settings):
+    try:
+        plan_on_checkpoint(Machine(), saved, settings)
+    except Refusal:
+        return False
+    return True
+
+
+def verdict_of(outcome):
+    if outcome is None:
+        return "refused"
+    error = outcome.folder / "error"
+    return error.read_text().splitlines()[-1] if error.exists() else outcome.check.verdict
+
+
+def main():
+    options = {name: one for name, one in (EXACT | LOSSY).items() if name in (sys.argv[1:] or [name])}
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for family in FAMILIES:
+            save_checkpoint(family, root / family)
+        cases = {
+            f"{family}-{name}": settings
+            for family in FAMILIES
+            for name, settings in options.items()
+            if can_run(root / family, settings)
+        }
+        outcomes = run_cases(cases, Machine(), root.joinpath, root)
+        rows = {name: [verdict_of(outcomes.get(f"{family}-{name}")) for family in FAMILIES] for name in options}
+    for name, cells in {"": FAMILIES, "---": ["---"] * len(FAMILIES), **rows}.items():
+        print(f"| {name} | {' | '.join(cells)} |")
+    sys.exit(any({*cells} - {"refused", "passed" if name in EXACT else "lossy"} for name, cells in rows.items()))
+
+
+if __name__ == "__main__":
+    main()
