@@ -13,6 +13,8 @@ _FRONTIER_MARK = "★"
 
 
 def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) -> Report:
+    if all(row.run.diagnosis for row in comparison.rows):
+        return _diagnoses_report(comparison)
     baseline = comparison.rows[0]
     lead = [*verdicts(comparison), f"Baseline {baseline.name}: {baseline.run.workload}, on {baseline.run.hardware}."]
     if any("tiny" in row.run.labels for row in comparison.rows):
@@ -28,6 +30,17 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         Section("Reproduce", commands=_commands(comparison)),
     ]
     return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
+
+
+def _diagnoses_report(comparison: Comparison) -> Report:
+    rows = comparison.rows
+    lead = [f"{row.name}: {', '.join([row.run.workload, *row.run.labels])}, on {row.run.hardware}." for row in rows]
+    sections = [
+        *(section for row in rows for section in diagnosis_sections(row.run, f"{row.name}: " * (len(rows) > 1))),
+        Section("What differs", comparison.differences()),
+        Section("Reproduce", commands=_commands(comparison)),
+    ]
+    return Report("vidbench attention diagnosis", lead, [section for section in sections if not section.is_empty])
 
 
 def verdicts(comparison: Comparison) -> list[str]:
