@@ -66,6 +66,15 @@ class GpuSample(Message):
     other_processes: int | None = None
 
 
+class HostSample(Message):
+    """One reading of the whole machine."""
+
+    cpu_percent: float
+    memory_used_bytes: int
+    memory_total_bytes: int
+    received_bytes_per_s: int
+
+
 class RankStarted(Message):
     rank: int
     pid: int
@@ -249,6 +258,7 @@ Event = (
     | RunStarted
     | RunEnded
     | GpuSample
+    | HostSample
     | RankStarted
     | DeviceOpened
     | RankFinished

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from runner.cli import compare, diagnose, presets, run, runs, show
+from runner.cli import cancel, compare, diagnose, presets, run, runs, show, watch
 from runner.cli.output import ExitStatus, say
 from runner.errors import Refusal, nearest
 
@@ -13,6 +13,8 @@ COMMANDS = {
     "runs": runs.main,
     "show": show.main,
     "compare": compare.main,
+    "watch": watch.main,
+    "cancel": cancel.main,
     "diagnose-attention": diagnose.main,
 }
 

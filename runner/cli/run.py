@@ -24,6 +24,8 @@ _COMMANDS = """commands, each with its own --help:
   runs                the history, newest first
   show                one run's result
   compare             runs side by side, exports, and the regression gate
+  watch               follow a run, or the queue
+  cancel              stop a run, or take it out of the queue
   diagnose-attention  what masks and padding cost, and which kernel is fastest"""
 
 

@@ -23,7 +23,7 @@ def main(words: list[str]) -> int:
         rows = [
             [
                 run.id,
-                run.name,
+                run.title,
                 run.status,
                 run.check.verdict,
                 number(run.total_s),

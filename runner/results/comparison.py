@@ -38,11 +38,11 @@ class Comparison:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Named by preset, with the end of the run id where a name appears twice."""
-        baseline, counts = self.entries[0], Counter(entry.lead.name for entry in self.entries)
+        """Named by preset and label, with the end of the run id where a name appears twice."""
+        baseline, counts = self.entries[0], Counter(entry.lead.title for entry in self.entries)
         return [
             Row(
-                entry.lead.name + (f" {entry.lead.id[-4:]}" if counts[entry.lead.name] > 1 else ""),
+                entry.lead.title + (f" {entry.lead.id[-4:]}" if counts[entry.lead.title] > 1 else ""),
                 entry,
                 speedup(baseline, entry) if index else None,
                 fidelity(baseline.lead, entry.lead),

@@ -56,7 +56,8 @@ def _activity(state: RunState, steps: int, repeats: int) -> str:
     if state.finished:
         return state.status
     if state.status == "queued":
-        return f"waiting for {', '.join(state.waiting_behind)}" if state.waiting_behind else "queued"
+        first, *others = state.waiting_behind or [""]
+        return f"waiting for {first}{f' and {len(others)} more' * bool(others)}" if first else "queued"
     lead = state.lead
     if lead.phase == "start":
         return "starting workers"

@@ -101,10 +101,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
     error: Cause | None
     environment: dict[str, Any]
+    # The user's own, from `label.txt`.
+    label: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.preset} {self.variant}".strip()
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.label})" if self.label else self.name
 
     @property
     def family(self) -> str:

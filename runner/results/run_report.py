@@ -3,6 +3,7 @@
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.entry import Entry
 from runner.results.figures import known_figures
+from runner.results.remedies import remedy
 from runner.results.report import Report, Section, Table
 from runner.results.result import Cause, Check, CompileIncident, Result
 from runner.results.text import gib, number
@@ -15,7 +16,7 @@ def run_report(result: Result) -> Report:
     labels = f" ({', '.join(result.labels)})" if result.labels else ""
     lead = [
         f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}.",
-        *([describe_failure(result.error)] if result.error else []),
+        *([describe_failure(result.error), remedy(result.error)] if result.error else []),
         *([] if result.diagnosis else [describe_check(result.check)]),
     ]
     entry = Entry([result])
@@ -30,7 +31,7 @@ def run_report(result: Result) -> Report:
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
-    return Report(f"{result.name}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+    return Report(f"{result.title}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
 
 
 def summary_line(result: Result) -> str:

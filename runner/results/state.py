@@ -35,11 +35,13 @@ class RunState:
     phases: list[events.PhaseEnded] = field(default_factory=list)
     memory_samples: list[events.StepEnded | events.PhaseEnded] = field(default_factory=list)
     gpu_samples: dict[int, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
+    host_samples: list[events.HostSample] = field(default_factory=list)
     compile_events: list[events.CompileEvent] = field(default_factory=list)
     profiles: list[events.Profiled] = field(default_factory=list)
     check: events.Checked | None = None
     diagnosis: events.Diagnosed | None = None
     first_failure: events.Failed | None = None
+    _slowest: dict[int | None, list[float]] = field(default_factory=lambda: defaultdict(list), compare=False)
 
     def apply(self, event: Event) -> None:
         self.last_event_at = event.at
@@ -56,6 +58,8 @@ class RunState:
                 self.effective |= event.facts
             case events.GpuSample():
                 self.gpu_samples[event.gpu].append(event)
+            case events.HostSample():
+                self.host_samples.append(event)
             case events.PhaseStarted():
                 rank = self.ranks[event.rank]
                 rank.phase, rank.repeat, rank.phase_started_at = event.phase, event.repeat, event.at
@@ -105,8 +109,11 @@ class RunState:
         """Each step's time on the slowest rank, for the steps that every rank has reported."""
         if self.queued is None or len(self.ranks) < self.queued.world_size:
             return []
-        by_rank = [rank.step_ms.get(repeat, []) for rank in self.ranks.values()]
-        return [max(times) for times in zip(*by_rank, strict=False)]
+        # Kept between calls, because the live views ask several times a second.
+        known = self._slowest[repeat]
+        by_rank = [rank.step_ms.get(repeat, [])[len(known) :] for rank in self.ranks.values()]
+        known += map(max, zip(*by_rank, strict=False))
+        return list(known)
 
     def timed_steps(self) -> list[list[float]]:
         repeats = sorted(repeat for repeat in self.lead.step_ms if repeat is not None)

@@ -1,6 +1,7 @@
 """Run folders: making one, reading one, listing them, and finding the one that a user means."""
 
 import secrets
+import shutil
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,13 +13,16 @@ from runner.errors import Refusal, nearest
 from runner.events import FORMAT
 from runner.home import runs_folder, write_atomically
 from runner.results.entry import Entry, into_entries
-from runner.results.journal import JOURNAL, JournalReader
+from runner.results.journal import JOURNAL, JournalReader, is_alive
 from runner.results.result import Result
 from runner.results.summarize import summarize
 from runner.settings.values import canonical
 
 RESULT = "result.json"
 LOG = "run.log"
+SETTINGS_FILE = "settings.toml"
+MAX_LABEL_CHARACTERS = 80
+_LABEL = "label.txt"
 
 
 class _Versioned(msgspec.Struct):
@@ -52,17 +56,44 @@ def open_run(folder: Path) -> Result:
         if not (folder / RESULT).exists():
             reader = JournalReader(folder)
             reader.catch_up()
-            return summarize(reader.state, folder)
+            return replace(summarize(reader.state, folder), label=read_label(folder))
         stored = (folder / RESULT).read_bytes()
         if (version := msgspec.json.decode(stored, type=_Versioned).format) > FORMAT:
             raise Refusal(f"The run in {folder} has format {version}, and this vidbench reads up to {FORMAT}. Upgrade.")
-        return replace(msgspec.json.decode(stored, type=Result), folder=str(folder))
+        return replace(msgspec.json.decode(stored, type=Result), folder=str(folder), label=read_label(folder))
     except (OSError, ValueError) as error:
         raise Refusal(f"The run in {folder} cannot be read: {error}.") from None
 
 
+def read_label(folder: Path) -> str:
+    try:
+        return " ".join((folder / _LABEL).read_text(encoding="utf-8-sig", errors="replace").split())
+    except OSError:
+        return ""
+
+
+def set_label(folder: Path, label: str) -> None:
+    """It has a file of its own, so that a result is never written again."""
+    if len(label) > MAX_LABEL_CHARACTERS:
+        raise Refusal(f"A label has {MAX_LABEL_CHARACTERS} characters at most.")
+    try:
+        write_atomically(folder / _LABEL, label.encode())
+    except OSError as error:
+        raise Refusal(f"{folder} cannot be labelled: {error.strerror}.") from None
+
+
+def delete_run(folder: Path) -> None:
+    """Of a run that is linked into the history, only the link."""
+    if is_alive(folder):
+        raise Refusal(f"{folder.name} has not ended. Stop it first.")
+    try:
+        folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
+    except OSError as error:
+        raise Refusal(f"{folder} cannot be deleted: {error.strerror}.") from None
+
+
 def run_folders() -> list[Path]:
-    return [folder for folder in runs_folder().glob("*") if _holds_run(folder)]
+    return [folder for folder in runs_folder().glob("*") if holds_run(folder)]
 
 
 def load_history() -> History:
@@ -78,7 +109,7 @@ def load_history() -> History:
 def find_run(wanted: str) -> Result:
     """`wanted` is a run id, a run folder, a preset (its latest successful run) or the start of an id."""
     for folder in (runs_folder() / wanted, Path(wanted).expanduser() if wanted.startswith("~/") else Path(wanted)):
-        if wanted and _holds_run(folder):
+        if wanted and holds_run(folder):
             return open_run(folder.resolve())
     results = load_history().results
     if of_preset := [result for result in results if canonical(result.preset) == canonical(wanted)]:
@@ -107,7 +138,7 @@ def find_entries(wanted: str) -> list[Entry]:
     return into_entries([result for result in results if (result.group, result.slot) == (run.group, run.slot)] or [run])
 
 
-def _holds_run(folder: Path) -> bool:
+def holds_run(folder: Path) -> bool:
     """A journal is empty for an instant while its run is being made."""
     try:
         return (folder / RESULT).is_file() or (folder / JOURNAL).stat().st_size > 0

@@ -83,7 +83,8 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[str, tuple[Valu
         raise Refusal(f"{children[0]}: extends goes in a circle ({cycle}).")
     if len(children) > MAX_EXTENDS_DEPTH:
         raise Refusal(f"{children[0]}: extends goes deeper than the limit of {MAX_EXTENDS_DEPTH} presets.")
-    table = read_toml(path)
+    if not (table := read_toml(path)):
+        raise Refusal(f'{path} has no settings. A preset may be as short as: extends = "{DEFAULT_PRESET}"')
     description, parent = pop_text(table, "description", path), pop_text(table, "extends", path)
     values = parse_values(table, str(path), path.parent)
     if not parent:

@@ -15,11 +15,13 @@ from runner.events import Event, Status
 from runner.results.state import RunState
 from runner.results.store import LOG
 from runner.supervisor import nvml
+from runner.supervisor.host import HostSensor
 from runner.supervisor.launch import kill_trees
 from runner.supervisor.listener import Disconnected, Listener
 
 POLL_S = 0.1
 _GPU_SAMPLE_S = 0.25
+_HOST_SAMPLE_S = 1
 _EXIT_GRACE_S = 10
 
 
@@ -38,6 +40,7 @@ class Monitor:
         self._cards: dict[int, Any] = {}
         self._ranks_on: Counter[int] = Counter()
         self._next_sample = 0.0
+        self._host, self._next_host_sample = HostSensor(), time.monotonic() + _HOST_SAMPLE_S
 
     def follow(self, world_size: int, cancelled: Callable[[], bool]) -> Status:
         try:
@@ -56,6 +59,7 @@ class Monitor:
                     self._record(events.Failed(rank=None, phase=self._state.lead.phase, message=message))
                     return "failed"
                 self._sample_gpus()
+                self._sample_host()
             self._take_events(0)
             return "cancelled"
         finally:
@@ -84,6 +88,11 @@ class Monitor:
             self._cards[event.gpu] = card
             self._ranks_on[event.gpu] += 1
         self._record(event)
+
+    def _sample_host(self) -> None:
+        if time.monotonic() >= self._next_host_sample:
+            self._next_host_sample = time.monotonic() + _HOST_SAMPLE_S
+            self._record(self._host.read())
 
     def _sample_gpus(self) -> None:
         if time.monotonic() >= self._next_sample:

@@ -56,6 +56,22 @@ def tickets() -> list[Ticket]:
     return sorted(found, key=lambda ticket: (not ticket.running, ticket.position))
 
 
+def move(run_id: str, places: int) -> None:
+    """Swaps a waiting run with the one that is `places` further back. A running one stays where it is."""
+    with _queue_lock():
+        waiting = [ticket for ticket in tickets() if not ticket.running]
+        for index, ticket in enumerate(waiting):
+            if ticket.run_id == run_id and 0 <= index + places < len(waiting):
+                other = waiting[index + places]
+                _write(replace(ticket, position=other.position))
+                _write(replace(other, position=ticket.position))
+
+
+def last_change() -> int:
+    """Differs after any ticket was written or discarded, unless the clock was too coarse to tell."""
+    return _folder().stat().st_mtime_ns
+
+
 def request_cancel(run_id: str) -> None:
     write_atomically(_folder() / f"{run_id}.cancel", b"")
 

@@ -11,11 +11,11 @@ import msgspec
 
 from runner import events
 from runner.events import Event, Status
-from runner.home import write_atomically
-from runner.results.journal import JournalWriter
+from runner.home import runs_folder, write_atomically
+from runner.results.journal import JournalWriter, is_alive
 from runner.results.result import Result
 from runner.results.state import RunState
-from runner.results.store import new_run_folder, save_result
+from runner.results.store import SETTINGS_FILE, new_run_folder, save_result
 from runner.results.summarize import summarize
 from runner.settings.plan import Job, Plan
 from runner.supervisor import queue
@@ -26,13 +26,14 @@ from runner.supervisor.monitor import POLL_S, Monitor
 
 Observer = Callable[[Event, RunState], None]
 
+_REREAD_QUEUE_S = 30
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Result:
     """Runs the plan when its devices are free. Call it from the main thread: a signal cancels the run."""
     folder = new_run_folder()
-    write_atomically(folder / "settings.toml", msgspec.toml.encode(plan.asked))
+    write_atomically(folder / SETTINGS_FILE, msgspec.toml.encode(plan.asked))
     with _stop_signals() as signalled, JournalWriter(folder) as journal, queue.hold_ticket(folder.name, plan):
 
         def record(event: Event) -> None:
@@ -73,12 +74,17 @@ def _wait_for_devices(
     run_id: str, state: RunState, record: Callable[[Event], None], cancelled: Callable[[], bool]
 ) -> bool:
     while not cancelled():
+        changed_at, asked_at = queue.last_change(), time.monotonic()
         ahead = queue.take_turn(run_id)
         if not ahead:
             return True
         if ahead != state.waiting_behind:
             record(events.RunWaiting(behind=ahead))
-        time.sleep(POLL_S * 3)
+        # Reading the whole queue in every waiting run would take a core from the one that is being timed.
+        while time.monotonic() < asked_at + _REREAD_QUEUE_S:
+            time.sleep(POLL_S * 3)
+            if queue.last_change() != changed_at or not is_alive(runs_folder() / ahead[0]) or cancelled():
+                break
     return False
 
 

@@ -111,7 +111,7 @@ class PresetsScreen(MainScreen):
                 entry = check_preset(name, probe_machine())  # Again, because the file may have been edited since.
                 if entry.plan is None:
                     raise Refusal(entry.problem)
-                start_detached(entry.plan)
+                start_detached([entry.plan])
             except Refusal as refusal:
                 self.complain(f"{name}: {refusal}")
             else:

@@ -60,6 +60,7 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "status": run.status,
         "check": run.check.verdict,
         "labels": run.labels,
+        "label": run.label,
         "speedup": gain.ratio,
         "speedup_low": low,
         "speedup_high": high,

@@ -1,0 +1,28 @@
+"""What to try after a failure, going by its message."""
+
+import re
+
+from runner.results.result import Cause
+
+_OUT_OF_MEMORY = r"out of memory|OutOfMemory"
+# The first match counts. Each is the phases that it applies to (all, if none), a pattern, and the advice.
+_REMEDIES = (
+    (("decode",), _OUT_OF_MEMORY, "Try --vae_tiling, or --scope denoise to leave decoding out."),
+    ((), _OUT_OF_MEMORY, "Try --offload model or block, fewer frames, or more GPUs with --ulysses_degree."),
+    (("check",), r"is off by|NaN or infinity", "Turn its options off one at a time to find the one that is wrong."),
+    ((), r"No space left|quota exceeded", "Free some disk space, or move VIDBENCH_HOME or --cache_dir."),
+    ((), r"ended without a word", "Look in the log for a stack, and in dmesg for the out-of-memory killer."),
+    (("load",), r"gated|\b40[13]\b", "Accept the model's terms and run `hf auth login`, or use --weights random."),
+    (("load",), r"offline|connect|resolve|not cached", "Check the network, give a folder, or use --weights random."),
+    ((), r"Unsupported|graph break", "Try --compile_fullgraph false."),
+    ((), r"Inductor|BackendCompilerFailed|Triton", "Try --compile_cache cold, or --compile_mode none."),
+    ((), r"stream is capturing|during capture", "Try --cudagraph false."),
+    ((), r"NCCL", "Run it again with --env NCCL_DEBUG=INFO, and read the log."),
+)
+
+
+def remedy(cause: Cause) -> str:
+    for phases, pattern, advice in _REMEDIES:
+        if cause.phase in (phases or (cause.phase,)) and re.search(pattern, cause.message, re.IGNORECASE):
+            return advice
+    return "The log has the traceback. --tiny is a quick way to try other settings."

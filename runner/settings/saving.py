@@ -1,0 +1,43 @@
+"""Saves changed settings as a preset of the user's own."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from runner.errors import Refusal
+from runner.home import user_presets_folder, write_atomically
+from runner.settings.presets import Preset, pop_text, read_toml, toml_files
+from runner.settings.resolve import DEPENDENT_SETTINGS
+from runner.settings.values import Values, canonical
+
+_NAME = re.compile(r"\w[\w.+-]{0,63}")
+
+
+def path_for(name: str, parent: Preset) -> Path:
+    """Only `parent`'s own file may be written again: any other could be one that it extends."""
+    name = name.removesuffix(".toml")
+    if not _NAME.fullmatch(name):
+        raise Refusal("A name has up to 64 letters, digits, dots, dashes and underscores.")
+    existing = toml_files(user_presets_folder()).get(canonical(name))
+    if existing and existing != parent.path:
+        raise Refusal(f"You have a preset {existing.stem} already. Choose another name.")
+    return existing or user_presets_folder() / f"{name}.toml"
+
+
+def save_preset(path: Path, parent: Preset, changes: Values) -> None:
+    table: Values = {"extends": parent.reference}
+    if path == parent.path:
+        raw = read_toml(path)
+        table = {key: text for key in ("description", "extends") if (text := pop_text(raw, key, path))}
+        own = parent.layers[-1]
+        dropped = [
+            one for name, is_off, some in DEPENDENT_SETTINGS if name in changes and is_off(changes[name]) for one in some
+        ]
+        table |= {name: value for name, value in own.items() if name not in dropped}
+        if "env" in changes:
+            changes = changes | {"env": own.get("env", {}) | changes["env"]}
+    try:
+        write_atomically(path, msgspec.toml.encode(table | changes))
+    except OSError as error:
+        raise Refusal(f"{path} cannot be written: {error.strerror}.") from None
