@@ -1,7 +1,12 @@
 """The vidbench dashboard: start benchmarks, watch them, and compare the results."""
 
 import argparse
+import os
+import select
 import sys
+import threading
+
+_HUNG_UP_STATUS = 129
 
 
 def main() -> int:
@@ -9,8 +14,17 @@ def main() -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         print("vidbench-tui needs a terminal. Without one, use `python -m runner --preset NAME`.", file=sys.stderr)
         return 2
+    threading.Thread(target=_exit_on_hangup, daemon=True).start()
     from tui.app import Dashboard
 
     app = Dashboard()
     app.run()
     return app.return_code or 0
+
+
+def _exit_on_hangup() -> None:
+    """Where a dropped connection sends no signal, Textual would read the dead terminal for ever, at full speed."""
+    terminal = select.poll()
+    terminal.register(sys.stdin, select.POLLHUP)
+    terminal.poll()
+    os._exit(_HUNG_UP_STATUS)

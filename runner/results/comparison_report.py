@@ -21,7 +21,7 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
     details = [figure for figure in comparison.figures if not figure.headline]
     sections = [
-        Section("", headline_table(comparison), points=list(_legend(comparison))),
+        Section("", headline_table(comparison), points=list(legend(comparison))),
         Section("What differs", comparison.differences()),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
@@ -107,7 +107,7 @@ def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
     return f"{subject} {claim}. Output check: {row.run.check.verdict}.{doubts}"
 
 
-def _legend(comparison: Comparison) -> Iterator[str]:
+def legend(comparison: Comparison) -> Iterator[str]:
     if comparison.frontier:
         yield f"{_FRONTIER_MARK} No other run is as good in speed, memory and fidelity at once."
     if any(row.speedup and row.speedup.interval for row in comparison.rows):

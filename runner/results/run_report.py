@@ -52,12 +52,12 @@ def describe_failure(cause: Cause) -> str:
     return f"{'The run' if cause.rank is None else f'Rank {cause.rank}'} failed in {cause.phase}: {cause.message}"
 
 
-def kernel_table(result: Result) -> Table:
+def kernel_table(result: Result, name_characters: int = 80) -> Table:
     profile = result.profile
     rows = (
         [
             [
-                kernel.name[:80],
+                kernel.name[:name_characters],
                 str(kernel.calls),
                 number(kernel.total_ms / profile.steps),
                 f"{kernel.total_ms / profile.total_ms:.1%}",

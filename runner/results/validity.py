@@ -13,7 +13,7 @@ from runner.settings.families import DATA_DEPENDENT_CACHES
 SLOWDOWNS = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")
 _DRIFT = 0.03
 _SPREAD = 0.05
-_STRAGGLING = 0.1
+STRAGGLING = 0.1
 _STRAGGLING_SHARE_OF_STEPS = 0.8
 
 
@@ -68,7 +68,7 @@ def _straggler(state: RunState) -> Iterator[str]:
         return
     for place, rank in enumerate(busy):
         leads = [step[place] / max(median(step[:place] + step[place + 1 :]), 1e-9) - 1 for step in steps]
-        if fmean(lead > _STRAGGLING for lead in leads) >= _STRAGGLING_SHARE_OF_STEPS:
+        if fmean(lead > STRAGGLING for lead in leads) >= _STRAGGLING_SHARE_OF_STEPS:
             yield f"Rank {rank} straggles: it works {median(leads):.0%} longer a step, while the others wait."
 
 

@@ -10,11 +10,10 @@ from runner.settings.catalogue import Model
 from runner.settings.checkpoints import find_model
 from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.machine import Machine
-from runner.settings.schema import ATTENTION, COMPILE, COMPILE_OPTIONS, DEFAULTS, MEMORY, PARALLEL, SETTINGS, Settings
+from runner.settings.schema import COMPILE_OPTIONS, DEFAULTS, SETTINGS, TECHNIQUES, Settings
 from runner.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
-_TECHNIQUES = [name for name, setting in SETTINGS.items() if setting.group in (ATTENTION, COMPILE, PARALLEL, MEMORY)]
 
 # A setting, the test for its being off, and the settings that mean nothing while it is.
 DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
@@ -23,7 +22,7 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
     ("scope", lambda scope: scope != "pipeline", ["output_file"]),
-    ("scope", lambda scope: scope == "attention", [*_TECHNIQUES, "plugin", "profile"]),
+    ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile"]),
 ]
 
 

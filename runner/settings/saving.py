@@ -32,7 +32,10 @@ def save_preset(path: Path, parent: Preset, changes: Values) -> None:
         table = {key: text for key in ("description", "extends") if (text := pop_text(raw, key, path))}
         own = parent.layers[-1]
         dropped = [
-            one for name, is_off, some in DEPENDENT_SETTINGS if name in changes and is_off(changes[name]) for one in some
+            one
+            for name, is_off, some in DEPENDENT_SETTINGS
+            if name in changes and is_off(changes[name])
+            for one in some
         ]
         table |= {name: value for name, value in own.items() if name not in dropped}
         if "env" in changes:

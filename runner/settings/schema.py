@@ -178,3 +178,4 @@ def _describe(field: msgspec.structs.FieldInfo) -> Setting:
 
 SETTINGS = {field.name: _describe(field) for field in msgspec.structs.fields(Settings)}
 DEFAULTS = {name: setting.default for name, setting in SETTINGS.items() if setting.default is not None}
+TECHNIQUES = [name for name, setting in SETTINGS.items() if setting.group in (ATTENTION, COMPILE, PARALLEL, MEMORY)]

@@ -59,6 +59,11 @@ def headless_command(preset: str, overrides: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
+def flags_of(command: str) -> str:
+    """What follows the preset in a command from `headless_command`."""
+    return "".join(re.findall(r"""^python -m runner --preset (?:'[^']*'|"[^"]*"|[^ '"])+ (.*)""", command, re.DOTALL))
+
+
 def _convert(setting: Setting, value: Any) -> Any:
     if setting.choices:
         return _choose(setting.choices, str(value))

@@ -1,36 +1,110 @@
 """What the three main screens share."""
 
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
+from textual import work
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from tui.follower import Follower
+from runner.errors import Refusal
+from runner.results.store import open_run
+from runner.results.text import printable
+from runner.supervisor.detached import start_detached
+from runner.supervisor.queue import request_cancel
+from runner.supervisor.rerun import plan_again
+from tui.model.followed_run import FollowedRun
+from tui.model.workbench import Workbench
+from tui.screens.dialogs import Confirm
+from tui.widgets.deck import Deck
+from tui.widgets.filter_input import FilterInput
 from tui.widgets.top_bar import TopBar
 
 
 class MainScreen(Screen[None]):
     MODE: ClassVar[str]
 
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, bench: Workbench) -> None:
         super().__init__()
-        self.follower = follower
+        self.bench = bench
 
     def compose(self) -> ComposeResult:
         yield TopBar(self.MODE)
         yield from self.compose_body()
-        yield Footer(compact=True)
+        yield Footer(compact=True, show_command_palette=False)
 
     def compose_body(self) -> ComposeResult:
         return ()
 
     def refresh_runs(self) -> None:
         """Called several times a second while the screen is in front."""
-        self.query_one(TopBar).show(self.follower.active)
+        self.query_one(TopBar).show(self.bench.follower.active)
 
     def on_screen_resume(self) -> None:
         self.call_after_refresh(self.refresh_runs)
 
+    def action_filter(self) -> None:
+        self.query_one(FilterInput).open()
+
+    def tell(self, news: str) -> None:
+        self.notify(printable(news), markup=False)
+
     def complain(self, problem: object) -> None:
-        self.notify(str(problem), severity="error", timeout=10, markup=False)
+        self.notify(printable(str(problem)), severity="error", timeout=10, markup=False)
+
+    def copy(self, text: str, what: str) -> None:
+        self.app.copy_to_clipboard(text)
+        self.tell(f"Sent {what} to the terminal's clipboard.")
+
+    def stop_run(self, run: FollowedRun | None) -> None:
+        if run is None or run.state.finished:
+            self.tell("This run is not going on.")
+        elif run.state.status == "queued":
+            request_cancel(run.folder.name)
+        else:
+            question = Confirm(f"Stop {run.name}? What it has measured is kept.")
+            self.app.push_screen(question, lambda yes: request_cancel(run.folder.name) if yes else None)
+
+    def run_again(self, folder: Path) -> None:
+        self.enqueue(lambda: start_detached([plan_again(open_run(folder), self.bench.machine())]))
+
+    @work
+    async def enqueue(self, start: Callable[[], list[Path]]) -> None:
+        """`start` runs in a thread, which goes on to its end even if the user quits."""
+        try:
+            self.show_queued(await asyncio.to_thread(start))
+        except Refusal as refusal:
+            self.complain(refusal)
+
+    def show_queued(self, folders: list[Path]) -> None:
+        """Goes to the live screen only for a run that starts now, so that several can be queued in a row."""
+        was_idle = all(run.folder in folders for run in self.bench.follower.active)
+        self.bench.follower.expect(folders)
+        if was_idle and self.is_current and self.app.screen is self:
+            self.app.switch_mode("live")
+        else:
+            self.tell(f"Queued {len(folders)} run{'s' * (len(folders) > 1)}.")
+
+
+class DeckScreen(MainScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right_square_bracket", "turn(1)", "Tab", tooltip="Go to the next panel"),
+        Binding("left_square_bracket", "turn(-1)", "Back", tooltip="Go to the panel before", show=False),
+        Binding("z", "zoom", "Zoom", tooltip="Give one panel the whole screen, or take it back"),
+    ]
+
+    def action_turn(self, places: int) -> None:
+        self.query_one(Deck).turn(places)
+        self.call_after_refresh(self.refresh_runs)
+
+    def action_open_tab(self, name: str) -> None:
+        self.query_one(Deck).action_open(name)
+        self.call_after_refresh(self.refresh_runs)
+
+    def action_zoom(self) -> None:
+        self.query_one(Deck).toggle_zoom()
+        self.call_after_refresh(self.refresh_runs)

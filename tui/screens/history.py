@@ -1,135 +1,261 @@
-"""Past runs: compare them, and export the comparison."""
+"""Past runs: find them, compare them, and export the comparison."""
 
-import os
-from datetime import datetime
+import asyncio
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from rich.text import Text
+from rich.console import Group, RenderableType
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Static
+from textual.widgets import Input
 
 from runner.errors import Refusal
 from runner.results.comparison import Comparison
+from runner.results.comparison_report import comparison_report
 from runner.results.entry import into_entries
-from runner.results.exports.formats import export
-from runner.results.result import Result
-from runner.results.store import History, load_history
+from runner.results.exports.formats import FORMATS
+from runner.results.gate import rule_on_speed
+from runner.results.listing import Listing
+from runner.results.store import delete_run, open_run, read_label, set_label
 from runner.results.terminal import plain
-from runner.results.text import gib, number
-from tui.follower import Follower
-from tui.screens.base import MainScreen
-from tui.screens.dialogs import Ask, Confirm
-from tui.widgets.comparison_view import ComparisonView
-from tui.widgets.row_table import RowTable
+from tui.model.followed_run import Replay
+from tui.model.workbench import Workbench
+from tui.screens.base import DeckScreen
+from tui.screens.dialogs import Ask, Confirm, Reader, typed_number
+from tui.screens.exporting import export_to_file
+from tui.widgets.filter_input import FilterInput
+from tui.widgets.history.comparison_deck import ComparisonDeck
+from tui.widgets.history.drawings import letter
+from tui.widgets.history.run_table import COLUMNS, ORDERS, in_order, run_cells, searchable, unreadable_row
+from tui.widgets.row_table import Cell, Row, RowTable
+from tui.widgets.text_panel import set_subtitle
+
+_SETTLE_S = 0.08
 
 
-class HistoryScreen(MainScreen):
+class HistoryScreen(DeckScreen):
     MODE = "history"
     AUTO_FOCUS = "#history"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("space", "mark", "Mark"),
-        Binding("b", "baseline", "Baseline"),
-        Binding("right_square_bracket", "next_tab", "Next tab"),
-        Binding("e", "export", "Export"),
+        Binding("space", "mark", "Mark", tooltip="Add this run to the comparison, or take it out"),
+        Binding("b", "baseline", "Baseline", tooltip="Make this run the baseline, here and on the live chart"),
+        Binding("g", "mark_group", "Group", tooltip="Mark all runs that were started with this one", show=False),
+        Binding("enter", "replay", "Replay", tooltip="Play this run on the live screen"),
+        Binding("e", "export", "Export", tooltip="Export to a file, as Markdown, CSV or JSON"),
+        Binding("E", "export('diffusers-csv')", "Diffusers CSV", tooltip="Export in diffusers' columns", show=False),
+        Binding("y", "copy", "Copy", tooltip="Copy the comparison as Markdown", show=False),
+        Binding("G", "gate", "Gate", tooltip="Ask whether a run is slower than allowed", show=False),
+        Binding("r", "again", "Again", tooltip="Run this again with the same settings", show=False),
+        Binding("l", "label", "Label", tooltip="Give this run a label", show=False),
+        Binding("d,delete", "delete", "Delete", tooltip="Delete the marked runs, or this one", show=False),
+        Binding("s", "sort", "Sort", tooltip="Sort by the next column", show=False),
+        Binding("S", "reverse", "Reverse", tooltip="Reverse the order", show=False),
+        Binding("slash", "filter", "Filter", tooltip="Filter by name, label, flag, model or result", show=False),
+        Binding("left", "slide(-1)", "Earlier", tooltip="Show other runs or an earlier frame", show=False),
+        Binding("right", "slide(1)", "Later", tooltip="Show other runs or a later frame", show=False),
+        Binding("escape", "back", "Clear", tooltip="Clear the zoom, the filter or the marks", show=False),
     ]
 
-    def __init__(self, follower: Follower) -> None:
-        super().__init__(follower)
-        self._results: dict[str, Result] = {}
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench)
+        self._table, self._deck = RowTable(*COLUMNS, id="history", empty="Reading the runs…"), ComparisonDeck()
+        self._filter = FilterInput("filter the runs", self._table)
+        self._runs: dict[str, Listing] = {}
+        self._cells: dict[str, list[Cell]] = {}
+        self._listed: object = None
+        self._compared: object = None
         self._marked: list[str] = []
-        self._loaded_for: object = None
-        self._reported: set[str] = set()
+        self._order, self._is_reversed = "When", False
 
     def compose_body(self) -> ComposeResult:
-        yield RowTable(" ", "When", "Preset", "Total, s", "Step, ms", "GiB", "Notes", id="history")
-        yield Static("No runs yet. Press 1, pick a preset and press enter.", classes="empty")
-        yield ComparisonView()
-
-    def on_mount(self) -> None:
-        self.query_one(RowTable).border_title = "History"
-
-    def on_screen_resume(self) -> None:
-        self._loaded_for = None
+        self._table.border_title = "History"
+        yield from (self._filter, self._table, self._deck)
 
     def refresh_runs(self) -> None:
         super().refresh_runs()
-        queue = [(run.folder, run.state.status) for run in (*self.follower.ended, *self.follower.active)]
-        if queue != self._loaded_for:
-            self._loaded_for = queue
-            self._load()
-        self.query_one(ComparisonView).draw_chart()
+        listings, unreadable = self.bench.listings, self.bench.unreadable
+        if listings is not None and (listings, unreadable) != self._listed:
+            self._listed = listings, unreadable
+            self._runs = {run.folder: run for run in listings}
+            self._cells = {run.folder: run_cells(run) for run in listings}
+            self._marked = [key for key in self._marked if key in self._runs]
+            self._show_rows()
+        self._deck.draw()
 
-    @work(thread=True, exclusive=True)
-    def _load(self) -> None:
-        self.app.call_from_thread(self._show_history, load_history())
-
-    def _show_history(self, history: History) -> None:
-        self._results = {result.folder: result for result in history.results}
-        self._marked = [key for key in self._marked if key in self._results]
-        for problem in set(history.problems) - self._reported:
-            self._reported.add(problem)
-            self.complain(problem)
-        self.query_one(".empty").display = not self._results
-        self.query_one(ComparisonView).display = bool(self._results)
-        self._show_rows()
-
+    @on(Input.Changed)
     def _show_rows(self) -> None:
-        table = self.query_one(RowTable)
-        table.show({key: self._row(key, result) for key, result in self._results.items()})
-        table.border_subtitle = f"{len(self._marked)} of {len(self._results)} marked"
+        runs = list(self._runs.values())
+        if self._filter.value:
+            runs = [run for run in runs if self._filter.matches(*searchable(run))]
+        seats = list(dict.fromkeys(self._seat(key) for key in self._marked))
+        marks = {key: letter(seats.index(self._seat(key))) for key in self._marked}
+        ordered = in_order(runs, self._order, self._is_reversed)
+        rows = [Row(run.folder, self._cells[run.folder], marks.get(run.folder, "")) for run in ordered]
+        self._table.empty = (
+            "No run matches. Escape clears the filter." if self._runs else "No runs yet. Press 1, then enter."
+        )
+        self._table.show(rows + [unreadable_row(broken) for broken in self.bench.unreadable])
+        self._table.refresh()
+        order = f"by {self._order.partition(',')[0].lower()}{', reversed' * self._is_reversed}"
+        set_subtitle(self._table, f"{order}; {len(self._marked)} of {len(self._runs):,} marked")
+        self._deck.display = self._table.current is not None
         self._show_selection()
 
-    def _row(self, key: str, result: Result) -> list[Text]:
-        mark = " " if key not in self._marked else "B" if key == self._marked[0] else "●"
-        figures = (number(result.total_s), number(result.median_step_ms), gib(result.peak_memory_bytes))
-        notes = result.labels if result.status == "ok" else [result.status, *result.labels]
-        return [
-            Text(mark, "bold"),
-            Text(f"{datetime.fromtimestamp(result.created_at):%m-%d %H:%M}"),
-            plain(result.preset),
-            *(Text(figure, justify="right") for figure in figures),
-            plain(", ".join(notes), "red" if result.status == "failed" else ""),
-        ]
+    def _seat(self, key: str) -> object:
+        """The rounds of one configuration share a letter."""
+        run = self._runs[key]
+        return (run.group, run.slot) if run.group else key
 
-    @on(RowTable.RowHighlighted)
+    def _selection(self) -> list[str]:
+        current = self._table.current
+        return list(self._marked) if len(self._marked) > 1 else [current] if current else []
+
+    @on(RowTable.Moved)
     def _show_selection(self) -> None:
-        current = self.query_one(RowTable).current
-        if keys := self._marked if len(self._marked) > 1 else [current] if current else []:
-            self.query_one(ComparisonView).show([self._results[key] for key in keys])
+        keys = self._selection()
+        if keys and (subject := [self._runs.get(key, key) for key in keys]) != self._compared:
+            self._compared = subject
+            self._compare(keys)
+
+    @work(exclusive=True, group="compare")
+    async def _compare(self, keys: list[str]) -> None:
+        await asyncio.sleep(_SETTLE_S)  # So that a held key moves the cursor freely.
+        subject: Comparison | RenderableType
+        try:
+            subject = await asyncio.to_thread(_comparison_of, keys)
+        except Refusal as refusal:
+            subject = plain(f"✗ {refusal}", "red")
+        self._deck.show(subject)
+
+    async def _selected_comparison(self) -> Comparison | None:
+        try:
+            return await asyncio.to_thread(_comparison_of, keys) if (keys := self._selection()) else None
+        except Refusal as refusal:
+            self.complain(refusal)
+            return None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return bool(self._runs or self.bench.unreadable) or action not in ("zoom", "turn")
 
     def action_mark(self) -> None:
-        if key := self.query_one(RowTable).current:
+        if (key := self._table.current) in self._runs:
             self._marked = [other for other in self._marked if other != key] + [key] * (key not in self._marked)
             self._show_rows()
 
-    def action_baseline(self) -> None:
-        if key := self.query_one(RowTable).current:
-            self._marked = list(dict.fromkeys([key, *self._marked]))
+    def action_mark_group(self) -> None:
+        if (key := self._table.current) in self._runs:
+            group = self._runs[key].group
+            members = [run.folder for run in reversed(self._runs.values()) if group and run.group == group]
+            self._marked = list(dict.fromkeys([*self._marked, *members, key]))
             self._show_rows()
 
-    def action_next_tab(self) -> None:
-        self.query_one(ComparisonView).next_tab()
+    def action_baseline(self) -> None:
+        if (key := self._table.current) in self._runs:
+            self.bench.baseline_folder, self._marked = key, list(dict.fromkeys([key, *self._marked]))
+            self._show_rows()
+
+    def action_back(self) -> None:
+        if self._deck.zoomed:
+            self.action_zoom()
+        elif self._filter.value:
+            self._filter.action_drop()
+        else:
+            self._marked = []
+            self._show_rows()
+
+    def action_zoom(self) -> None:
+        super().action_zoom()
+        if not self._deck.zoomed:
+            self._table.focus()
+
+    def action_slide(self, places: int) -> None:
+        self._deck.slide(places)
+
+    def action_sort(self) -> None:
+        headings = list(ORDERS)
+        self._order, self._is_reversed = headings[(headings.index(self._order) + 1) % len(headings)], False
+        self._show_rows()
+
+    def action_reverse(self) -> None:
+        self._is_reversed = not self._is_reversed
+        self._show_rows()
+
+    def on_row_table_header_clicked(self, event: RowTable.HeaderClicked) -> None:
+        if event.heading in ORDERS:
+            self._order, self._is_reversed = event.heading, event.heading == self._order and not self._is_reversed
+            self._show_rows()
 
     @work
-    async def action_export(self) -> None:
-        if len(self._marked) < 2:
-            self.notify("Mark two runs or more with space first.")
-            return
-        comparison = Comparison(into_entries(self._results[key] for key in self._marked))
-        typed = await self.app.push_screen_wait(
-            Ask("Export Markdown to", f"comparison-{datetime.now():%m%d-%H%M%S}.md")
+    async def action_replay(self) -> None:
+        if key := self._table.current:
+            going = next((run for run in self.bench.follower.active if run.folder == Path(key)), None)
+            try:
+                self.bench.follower.pinned = going or await asyncio.to_thread(Replay, Path(key))
+            except Refusal as refusal:
+                self.complain(refusal)
+            else:
+                self.app.switch_mode("live")
+
+    def action_again(self) -> None:
+        if key := self._table.current:
+            self.run_again(Path(key))
+
+    @work
+    async def action_label(self) -> None:
+        if (key := self._table.current) in self._runs:
+            question = Ask(f"Label for {self._runs[key].name}; empty removes it", str, read_label(Path(key)))
+            if (label := await self.app.push_screen_wait(question)) is not None:
+                await self._change_runs([partial(set_label, Path(key), label)])
+
+    @work
+    async def action_delete(self) -> None:
+        folders = [Path(key) for key in self._marked or self._selection()]
+        names = [f"  {folder.name}  {run.name if (run := self._runs.get(str(folder))) else ''}" for folder in folders]
+        question = "\n".join(
+            [f"Delete {len(folders)} run{'s' * (len(folders) > 1)} for good?", *names[:8], *["  …"] * (len(names) > 8)]
         )
-        if not typed:
+        if folders and await self.app.push_screen_wait(Confirm(question)):
+            await self._change_runs([partial(delete_run, folder) for folder in folders])
+            for folder in folders:
+                self.bench.follower.forget(folder)
+
+    async def _change_runs(self, changes: list[Callable[[], None]]) -> None:
+        for change in changes:
+            try:
+                await asyncio.to_thread(change)
+            except Refusal as refusal:
+                self.complain(refusal)
+        await asyncio.to_thread(self.bench.list_runs)
+
+    @work
+    async def action_export(self, format_name: str | None = None) -> None:
+        if comparison := await self._selected_comparison():
+            await export_to_file(self, comparison, format_name)
+
+    @work
+    async def action_copy(self) -> None:
+        if comparison := await self._selected_comparison():
+            self.copy(FORMATS["md"](comparison), "the Markdown")
+
+    @work
+    async def action_gate(self) -> None:
+        comparison = await self._selected_comparison()
+        if comparison is None or len(comparison.rows) < 2:
+            self.tell("Mark two runs or more with space first.")
             return
-        path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib's raises on an unknown user)
-        if path.is_file() and not await self.app.push_screen_wait(Confirm(f"Replace {path}?")):
-            return
-        try:
-            export(comparison, "md", path)
-        except Refusal as refusal:
-            self.complain(refusal)
-        else:
-            self.notify(f"Wrote {path}", markup=False)
+        question = Ask(
+            "How much slower than A may a run be, in percent?", partial(typed_number, least=0, most=1000), "3"
+        )
+        if (allowed := await self.app.push_screen_wait(question)) is not None:
+            rulings = [plain(ruling.message) for ruling in rule_on_speed(comparison, allowed)]
+            self.app.push_screen(Reader("Regression gate", Group(*rulings)))
+
+
+def _comparison_of(keys: list[str]) -> Comparison:
+    comparison = Comparison(into_entries(open_run(Path(key)) for key in keys))
+    if len(keys) > 1:
+        comparison_report(comparison)  # Works out the intervals and the fidelity here, away from the screen's thread.
+    return comparison

@@ -1,59 +1,176 @@
-"""One run as it happens."""
+"""One run as it happens, or as it happened."""
 
+import asyncio
 from typing import ClassVar
 
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical
-from textual.widgets import Static
+from textual.containers import Vertical
+from textual.widget import Widget
+from textual.widgets import Input, Static
 
+from runner.errors import Refusal
 from runner.results.progress import progress
-from runner.supervisor.queue import request_cancel
-from tui.screens.base import MainScreen
-from tui.screens.dialogs import Confirm
+from runner.results.result import Result
+from runner.results.run_report import run_report
+from runner.results.store import LOG, open_run
+from runner.results.terminal import draw_report, plain
+from tui.model.baseline import find_baseline
+from tui.model.followed_run import FollowedRun, Replay
+from tui.model.workbench import Workbench
+from tui.screens.base import DeckScreen
+from tui.screens.dialogs import Reader
 from tui.widgets.chart import Chart
-from tui.widgets.event_log import EventLog
-from tui.widgets.gpu_panel import GpuPanel
-from tui.widgets.run_charts import memory_series, step_series
-from tui.widgets.run_status import RunStatus
+from tui.widgets.deck import Deck
+from tui.widgets.filter_input import FilterInput
+from tui.widgets.live.device_panel import DevicePanel
+from tui.widgets.live.event_pane import EventPane, event_line
+from tui.widgets.live.log_pane import LogPane
+from tui.widgets.live.rank_panel import RankPanel
+from tui.widgets.live.run_status import RunStatus
+from tui.widgets.live.series import memory_series, step_series
+from tui.widgets.text_panel import TextPanel, unwrapped
+
+_REPLAY_ACTIONS = ("pause", "speed", "seek")
+_SEEK_SHARE = 0.1
 
 
-class LiveScreen(MainScreen):
+class LiveScreen(DeckScreen):
     MODE = "live"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("x", "stop", "Stop run")]
+    AUTO_FOCUS = "#steps"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("x", "stop", "Stop", tooltip="Stop this run, and keep what it has measured"),
+        Binding("p", "pause", "Pause", tooltip="Pause the replay, or go on"),
+        Binding("plus", "speed(1)", "Faster", tooltip="Replay faster"),
+        Binding("minus", "speed(-1)", "Slower", tooltip="Replay slower", show=False),
+        Binding("full_stop", "seek(1)", "Skip", tooltip="Skip a tenth of the replay"),
+        Binding("comma", "seek(-1)", "Rewind", tooltip="Go back a tenth of the replay", show=False),
+        Binding("n", "next_run", "Next run", tooltip="Show the next running or queued run"),
+        Binding("i", "report", "Report", tooltip="Read the run's report, with its warnings"),
+        Binding("r", "again", "Again", tooltip="Run this again with the same settings", show=False),
+        Binding("slash", "filter", "Search", tooltip="Search the whole log"),
+        Binding("escape", "back", "Back", tooltip="End the search, the zoom or the replay", show=False),
+    ]
+
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench)
+        self._status, self._devices, self._last_event = RunStatus(), DevicePanel(), TextPanel(id="last-event")
+        self._steps, self._memory = Chart("steps", least_interval_s=1), Chart("memory", least_interval_s=3)
+        self._ranks, self._events, self._log = RankPanel(id="ranks"), EventPane(), LogPane()
+        panels: dict[str, Widget] = {"Step time": self._steps, "Memory": self._memory, "Ranks": self._ranks}
+        panels |= {"Events": self._events, "Log": self._log}
+        self._deck = Deck(panels, pinned=panels, id="live-deck")
+        self._baseline: Result | None = None
+        self._shown: FollowedRun | None = None
+        self._shown_for: object = None
 
     def compose_body(self) -> ComposeResult:
-        yield Static("Nothing is running. Press 1, pick a preset and press enter.", classes="empty")
+        yield Static("Nothing is running. Press 1 to start a preset, or 3 to replay a past run.", classes="empty")
         with Vertical(id="run"):
-            yield RunStatus(classes="panel")
-            with Horizontal(id="charts"):
-                yield Chart("Step time, ms", id="steps")
-                yield Chart("Memory, GiB", id="memory")
-            yield GpuPanel(classes="panel")
-            yield EventLog()
-
-    def on_mount(self) -> None:
-        self.query_one(GpuPanel).border_title = "GPUs"
-        self.query_one(EventLog).border_title = "Events and recompiles"
+            yield self._status
+            yield self._deck
+            yield FilterInput("search the log", self._log)
+            yield self._devices
+            yield self._last_event
 
     def refresh_runs(self) -> None:
         super().refresh_runs()
-        run = self.follower.shown
+        run = self.bench.follower.shown
+        subject = (run, run and run.state.status, id(self.bench.listings), self.bench.baseline_folder)
+        if subject != self._shown_for:
+            self._shown_for = subject
+            self._change_subject(run)
+        if run and run.state.queued:
+            self._show_run(run)
+
+    def _change_subject(self, run: FollowedRun | None) -> None:
         self.query_one(".empty").display = run is None
         self.query_one("#run").display = run is not None
-        if run is None:
-            return
-        self.query_one(RunStatus).show_run(run)
-        self.query_one("#steps", Chart).show(step_series(run.state), progress(run.state).steps_total)
-        memory = memory_series(run.state)
-        self.query_one("#memory", Chart).show(memory, max((x for one in memory for x, _ in one.points), default=1))
-        self.query_one(GpuPanel).show_run(run.state)
-        self.query_one(EventLog).show_run(run.state)
+        self.refresh_bindings()
+        if run is not self._shown:
+            self._shown, self._baseline = run, None
+        if run and run.state.queued:
+            is_alone = run.state.queued.world_size == 1
+            self._deck.leave_out(["Ranks"] * is_alone)
+            self._deck.set_class(is_alone, "-one-rank")
+            self._find_baseline(run)
+
+    def _show_run(self, run: FollowedRun) -> None:
+        state, steps_total = run.state, progress(run.state).steps_total
+        self._status.show_run(run, self._baseline)
+        self._steps.show(step_series(state, self._baseline, steps_total), steps_total, "ms by step")
+        until_s = max((points[-1][0] for points in run.digest.memory.values() if points), default=1)
+        self._memory.show(memory_series(run, until_s), until_s, "GiB by s")
+        self._ranks.show_run(run)
+        self._devices.show_run(state)
+        self._events.show(run.digest)
+        self._log.show(run.folder / LOG)
+        last = [plain(event_line(one), "yellow" if one.is_alarming else "dim") for one in [*run.digest.happenings][-1:]]
+        self._last_event.show(unwrapped(last))
+
+    @work(exclusive=True, group="baseline")
+    async def _find_baseline(self, run: FollowedRun) -> None:
+        def search() -> Result | None:
+            return find_baseline(open_run(run.folder), self.bench.listings or [], self.bench.baseline_folder)
+
+        try:
+            self._baseline = await asyncio.to_thread(search)
+        except Refusal:
+            self._baseline = None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        run = self.bench.follower.shown
+        if action in _REPLAY_ACTIONS:
+            return isinstance(run, Replay)
+        if action == "stop":
+            return run is not None and not isinstance(run, Replay) and not run.state.finished
+        if action == "next_run":
+            return any(other is not run for other in self.bench.follower.active)
+        return run is not None or action not in ("report", "again", "filter", "turn", "zoom", "back")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._log.search = event.value
+
+    def action_filter(self) -> None:
+        self._deck.action_open("Log")
+        self.call_later(super().action_filter)
+
+    def action_back(self) -> None:
+        if self._log.search:
+            self.query_one(FilterInput).action_drop()
+        elif self._deck.zoomed:
+            self.action_zoom()
+        elif self.bench.follower.pinned:
+            was_replay, self.bench.follower.pinned = isinstance(self.bench.follower.pinned, Replay), None
+            self.app.switch_mode("history" if was_replay else "live")
 
     def action_stop(self) -> None:
-        run = self.follower.shown
-        if run is None or run.state.finished:
-            self.notify("Nothing is running here.")
-            return
-        question = f"Stop {run.preset}? What it has measured is kept."
-        self.app.push_screen(Confirm(question), lambda yes: request_cancel(run.folder.name) if yes else None)
+        self.stop_run(self._shown)
+
+    def action_again(self) -> None:
+        if self._shown:
+            self.run_again(self._shown.folder)
+
+    def action_next_run(self) -> None:
+        if runs := self.bench.follower.active:
+            self.bench.follower.pinned = runs[(runs.index(self._shown) + 1) % len(runs) if self._shown in runs else 0]
+
+    def action_report(self) -> None:
+        try:
+            if self._shown:
+                self.app.push_screen(Reader("Report", draw_report(run_report(open_run(self._shown.folder)))))
+        except Refusal as refusal:
+            self.complain(refusal)
+
+    def action_pause(self) -> None:
+        if isinstance(self._shown, Replay):
+            self._shown.paused = not self._shown.paused
+
+    def action_speed(self, notches: int) -> None:
+        if isinstance(self._shown, Replay):
+            self._shown.change_speed(notches)
+
+    def action_seek(self, direction: int) -> None:
+        if isinstance(self._shown, Replay):
+            self._shown.seek(self._shown.share_played + direction * _SEEK_SHARE)

@@ -1,123 +1,293 @@
-"""Pick presets and start them."""
+"""Pick presets, change them, and queue them."""
 
-from typing import ClassVar
+import asyncio
+import os
+import shlex
+import subprocess
+from functools import partial
+from pathlib import Path
 
-from rich.text import Text
+from rich.console import RenderableType
 from textual import on, work
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
-from textual.containers import Container, VerticalScroll
+from textual.app import ComposeResult, SuspendNotSupported
+from textual.containers import Container
+from textual.widgets import Input
 
 from runner.errors import Refusal
-from runner.results.progress import progress
-from runner.results.terminal import plain
-from runner.settings.availability import Availability, check_all_presets, check_preset
-from runner.settings.machine import probe_machine
-from runner.settings.presets import DEFAULT_PRESET
-from runner.settings.resolve import stated_ranks
+from runner.home import SHIPPED_PRESETS
+from runner.settings.presets import preset_files, read_toml
+from runner.settings.schedule import Schedule
+from runner.settings.suites import MAX_RUNS, suite_files
+from runner.settings.values import Values, as_text, canonical
 from runner.supervisor.detached import start_detached
-from tui.follower import Follower
+from runner.supervisor.queue import request_cancel
+from tui.model.choices import Choice, Kind, user_files_stamp
+from tui.model.gpu_menu import describe_gpus
+from tui.model.request import Offer, Request, plan_or_offer
+from tui.model.shelf import Shelf
+from tui.model.workbench import Workbench
 from tui.screens.base import MainScreen
-from tui.widgets.preset_detail import PresetDetail
-from tui.widgets.row_table import RowTable
-from tui.widgets.text_panel import set_title
+from tui.screens.dialogs import Ask, Confirm, Pick, PickSeveral, Reader, typed_number, typed_path
+from tui.screens.form import SettingsForm
+from tui.widgets.filter_input import FilterInput
+from tui.widgets.presets.detail import describe, summary
+from tui.widgets.presets.preset_table import PresetTable, preset_cells
+from tui.widgets.presets.queue_table import QueueTable
+from tui.widgets.row_table import Row, RowTable
+from tui.widgets.text_panel import ScrollPanel, set_subtitle, set_title
 
 
 class PresetsScreen(MainScreen):
     MODE = "presets"
     AUTO_FOCUS = "#presets"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "start", "Run", priority=True),
-        Binding("space", "mark", "Mark"),
-    ]
 
-    def __init__(self, follower: Follower) -> None:
-        super().__init__(follower)
-        self._entries: dict[str, Availability] = {}
-        self._marked: list[str] = []
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench)
+        self.shelf = Shelf()
+        self._table, self._detail, self._queue = PresetTable(), ScrollPanel(id="detail"), QueueTable(bench.follower)
+        self._detail.can_focus = False
+        self._filter = FilterInput("filter the presets", self._table)
+        self._files: object = None
+        self._listings: object = None
 
     def compose_body(self) -> ComposeResult:
+        yield self._filter
         with Container(id="choose"):
-            yield RowTable(" ", "Preset", "Ranks", "Runs here", id="presets")
-            with VerticalScroll(id="detail", classes="panel"):
-                yield PresetDetail("Finding out what this machine can run…")
-        yield RowTable("Preset", "State", "Steps", "Run", id="queue")
+            yield from (self._table, self._detail)
+        yield self._queue
 
     def on_mount(self) -> None:
-        self.query_one("#presets").border_title = "Presets"
-        self.query_one("#queue").border_title = "Queue"
-
-    def on_screen_resume(self) -> None:
-        self._check_presets()
+        self.refresh_runs()
 
     def refresh_runs(self) -> None:
         super().refresh_runs()
-        runs = [(run, progress(run.state)) for run in (*self.follower.active, *reversed(self.follower.ended))]
-        self.query_one("#queue", RowTable).show(
-            {
-                run.folder.name: [
-                    plain(cell)
-                    for cell in (run.preset, now.activity, f"{now.steps_done}/{now.steps_total}", run.folder.name)
-                ]
-                for run, now in runs
-            }
-        )
-
-    @work(thread=True, exclusive=True, group="check")
-    def _check_presets(self) -> None:
-        try:
-            self.app.call_from_thread(self._show_presets, check_all_presets(probe_machine()))
-        except Refusal as refusal:
-            self.complain(refusal)
-
-    def _show_presets(self, entries: list[Availability]) -> None:
-        self._entries = {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name != DEFAULT_PRESET)}
-        self._marked = [name for name in self._marked if name in self._entries]
-        self._show_rows()
-        self._show_detail()
-
-    def _show_rows(self) -> None:
-        self.query_one("#presets", RowTable).show({name: self._row(entry) for name, entry in self._entries.items()})
-
-    def _row(self, entry: Availability) -> list[Text]:
-        mark = str(self._marked.index(entry.name) + 1) if entry.name in self._marked else " "
-        ranks = str(stated_ranks(entry.preset.layers)) if entry.preset else ""
-        verdict = Text("no" if entry.preset else "invalid", "red")
-        if entry.plan:
-            verdict = Text("tiny" if entry.plan.actual.size == "tiny" else "yes")
-        return [Text(mark, "bold"), plain(entry.name), Text(ranks, justify="right"), verdict]
-
-    @on(RowTable.RowHighlighted, "#presets")
-    def _show_detail(self) -> None:
-        if name := self.query_one("#presets", RowTable).current:
-            set_title(self.query_one("#detail"), name)
-            self.query_one(PresetDetail).show(self._entries[name])
-
-    def action_mark(self) -> None:
-        if name := self.query_one("#presets", RowTable).current:
-            self._marked = [other for other in self._marked if other != name] + [name] * (name not in self._marked)
+        self._queue.show_queue()
+        if (files := user_files_stamp()) != self._files:
+            self._files = files
+            self._read_files()
+        if self.bench.listings is not self._listings:
+            self._listings = self.bench.listings
+            self.shelf.note_runs(self.bench.listings or [])
             self._show_rows()
 
-    def action_start(self) -> None:
-        current = self.query_one("#presets", RowTable).current
-        self._start(self._marked or ([current] if current else []))
-        self._marked = []
+    def _read_files(self) -> None:
+        self.shelf.read_files()
+        self._changed()
+
+    def _changed(self) -> None:
         self._show_rows()
+        self.call_after_refresh(self._assess)
 
-    @work(thread=True)
-    def _start(self, names: list[str]) -> None:
-        for name in names:
-            try:
-                entry = check_preset(name, probe_machine())  # Again, because the file may have been edited since.
-                if entry.plan is None:
-                    raise Refusal(entry.problem)
-                start_detached([entry.plan])
-            except Refusal as refusal:
-                self.complain(f"{name}: {refusal}")
-            else:
-                self.app.call_from_thread(self._go_live)
+    @work(exclusive=True, group="assess")
+    async def _assess(self) -> None:
+        try:
+            machine = await asyncio.to_thread(self.bench.machine)
+        except Refusal as refusal:
+            self.complain(refusal)
+            return
+        requests = self.shelf.unassessed()
+        # Those that may have to wait for the hub hold nothing else up.
+        for is_slow in (False, True):
+            batch = [request for request in requests if request.choices[0].may_ask_the_hub == is_slow]
+            await asyncio.to_thread(self.shelf.assess, batch, machine)
+            self._show_rows()
 
-    def _go_live(self) -> None:
-        self.follower.pin(None)
-        if self.is_current:
+    @on(Input.Changed)
+    def _show_rows(self) -> None:
+        shelf, rows, family = self.shelf, [], ""
+        for key, choice in shelf.choices.items():
+            changes = shelf.changes.get(key, {})
+            if not self._filter.matches(choice.kind, choice.name, choice.family, summary(choice, changes)):
+                continue
+            if choice.family != family:
+                rows.append(Row(None, [family := choice.family]))
+            mark = str(shelf.marked.index(key) + 1) if key in shelf.marked else ""
+            rows.append(Row(key, preset_cells(choice, changes, shelf.planned(key), shelf.last_run(choice)), mark))
+        self._table.show(rows)
+        broken = sum(choice.suite is None for choice in shelf.choices.values())
+        notes = [f"{len(shelf.marked)} marked"] * bool(shelf.marked) + [f"GPUs {as_text(shelf.gpus)}"] * bool(
+            shelf.gpus
+        )
+        notes += [f"{shelf.rounds} rounds"] * (shelf.rounds > 1) + [f"{broken} broken, at the end"] * bool(broken)
+        set_subtitle(self._table, ", ".join(notes))
+        self._show_detail()
+
+    def on_input_changed(self) -> None:
+        """A name that was typed whole is the one that is meant."""
+        self._table.go_to(
+            f"preset:{canonical(self._filter.value)}" if self._filter.value else self._table.current or ""
+        )
+
+    @on(RowTable.Moved)
+    def _show_detail(self) -> None:
+        choice = self._choice
+        set_title(self._detail, choice.name if choice else "")
+        self._detail.show(self._describe(choice) if choice else "")
+
+    def _describe(self, choice: Choice, in_full: bool = False) -> RenderableType:
+        shelf = self.shelf
+        return describe(shelf.request([choice.key]), shelf.planned(choice.key), shelf.last_run(choice), in_full)
+
+    @property
+    def _choice(self) -> Choice | None:
+        return self.shelf.choices.get(self._table.current or "")
+
+    def _selection(self) -> list[str]:
+        return list(self.shelf.marked) or ([self._choice.key] if self._choice else [])
+
+    def action_mark(self) -> None:
+        if key := self._table.current:
+            marked = self.shelf.marked
+            self.shelf.marked = [other for other in marked if other != key] + [key] * (key not in marked)
+            self._show_rows()
+
+    def action_back(self) -> None:
+        if self._filter.value:
+            self._filter.action_drop()
+        else:
+            self.shelf.marked = []
+            self._show_rows()
+
+    def action_toggle(self, name: str, value: str) -> None:
+        keys, changes = self._selection(), self.shelf.changes
+        is_on = all(changes.get(key, {}).get(name) == value for key in keys)
+        for key in keys:
+            others = {other: kept for other, kept in changes.get(key, {}).items() if other != name}
+            changes[key] = others if is_on else others | {name: value}
+        self._changed()
+
+    def action_undo(self) -> None:
+        for key in self._selection():
+            self.shelf.changes.pop(key, None)
+        self._changed()
+
+    def action_detail(self) -> None:
+        if choice := self._choice:
+            self.app.push_screen(Reader(choice.name, self._describe(choice, in_full=True)))
+
+    def action_copy_command(self) -> None:
+        if choice := self._choice:
+            self.copy(self.shelf.request([choice.key]).command, "the command")
+
+    @work
+    async def action_change(self) -> None:
+        if (choice := self._choice) is None or choice.suite is None:
+            return
+        outcome = await self.app.push_screen_wait(SettingsForm(self.shelf.request([choice.key]), self.bench))
+        self.shelf.changes[choice.key] = outcome.changes
+        self._read_files()
+        if outcome.saved_as:
+            self._filter.action_drop()
+            self._show_rows()
+            self._table.go_to(f"preset:{canonical(outcome.saved_as.stem)}")
+            self.tell(f"Saved {outcome.saved_as}")
+        if outcome.run and choice.key in self.shelf.choices:
+            self._start(self.shelf.request([choice.key]))
+
+    @work
+    async def action_choose_gpus(self) -> None:
+        try:
+            gpus = await asyncio.to_thread(lambda: describe_gpus(self.bench.machine()))
+        except Refusal as refusal:
+            self.complain(refusal)
+            return
+        if not gpus:
+            self.tell("This machine has no GPU, so presets run at the tiny size on the CPU.")
+            return
+        question = (
+            "Space ticks the GPUs to use. A run takes as many as it needs, from the first. None ticked means all."
+        )
+        if (chosen := await self.app.push_screen_wait(PickSeveral(question, gpus, self.shelf.gpus))) is not None:
+            self.shelf.gpus = chosen
+            self._changed()
+
+    @work
+    async def action_choose_rounds(self) -> None:
+        question = "How many rounds? Each runs the marked presets in turn, in fresh processes."
+        parse = partial(typed_number, least=1, most=MAX_RUNS)
+        if rounds := await self.app.push_screen_wait(Ask(question, parse, str(self.shelf.rounds))):
+            self.shelf.rounds = round(rounds)
+            self._changed()
+
+    @work
+    async def action_open_file(self) -> None:
+        if opened := await self.app.push_screen_wait(Ask("Path of a preset or a suite", _toml_file)):
+            self.shelf.opened.append(opened)
+            self._read_files()
+            self._table.go_to(":".join(opened))
+
+    def action_edit(self) -> None:
+        if (choice := self._choice) is None:
+            return
+        path = (preset_files() if choice.kind == "preset" else suite_files()).get(
+            choice.reference, Path(choice.reference)
+        )
+        if path.is_relative_to(SHIPPED_PRESETS):
+            self.tell("This one ships with vidbench. Press o to change it, and save it as your own.")
+            return
+        try:
+            with self.app.suspend():
+                subprocess.run([*shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"), path])
+        except (OSError, ValueError, SuspendNotSupported) as error:
+            self.complain(f"The editor did not start: {error}. Set EDITOR.")
+        self._read_files()
+
+    def action_start(self, changes: Values | None = None) -> None:
+        if keys := self._selection():
+            self.shelf.marked = []
+            self._show_rows()
+            self._start(self.shelf.request(keys).changed(changes or {}))
+
+    def action_diagnose(self) -> None:
+        self.action_start({"scope": "attention"})
+
+    @work
+    async def _start(self, request: Request) -> None:
+        def queue_or_offer() -> tuple[Schedule, list[Path]] | Offer:
+            outcome = plan_or_offer(request.read_again(), self.bench.machine())
+            return outcome if isinstance(outcome, Offer) else (outcome, start_detached(outcome.plans))
+
+        if any(self.shelf.planned(choice.key) is None for choice in request.choices):
+            self.tell("Checking what this machine can run. The run follows.")
+        try:
+            outcome = await asyncio.to_thread(queue_or_offer)
+        except Refusal as refusal:
+            self.complain(refusal)
+            return
+        if isinstance(outcome, Offer):
+            if (way := await self.app.push_screen_wait(Pick(outcome.reason, list(outcome.ways)))) is None:
+                return
+            planned = outcome.ways[way]
+            self.enqueue(partial(start_detached, planned.plans))
+        else:
+            planned = outcome[0]
+            self.show_queued(outcome[1])
+        if planned.skipped:
+            self.complain(f"Skipped {', '.join(one.name for one in planned.skipped)}. {planned.skipped[0].reason}")
+
+    def action_watch(self) -> None:
+        if run := self._queue.run:
+            self.bench.follower.pinned = run
             self.app.switch_mode("live")
+
+    def action_stop(self) -> None:
+        self.stop_run(self._queue.run)
+
+    def action_again(self) -> None:
+        if run := self._queue.run:
+            self.run_again(run.folder)
+
+    @work
+    async def action_clear_queue(self) -> None:
+        waiting = [run for run in self.bench.follower.active if run.state.status == "queued"]
+        if waiting and await self.app.push_screen_wait(Confirm(f"Take all {len(waiting)} waiting runs out?")):
+            for run in reversed(waiting):
+                if run.state.status == "queued":
+                    request_cancel(run.folder.name)
+
+
+def _toml_file(typed: str) -> tuple[Kind, str]:
+    path = typed_path(typed)
+    if not path.is_file():
+        raise Refusal("There is no such file.")
+    return "suite" if "presets" in map(canonical, read_toml(path)) else "preset", str(path)

@@ -1,6 +1,9 @@
-"""A panel of text that is cheap to refresh."""
+"""Panels of text."""
 
+from rich.console import RenderableType
 from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
@@ -9,15 +12,45 @@ from runner.results.text import printable
 
 
 class TextPanel(Static):
-    """Redraws only when its text changes, so that it can be given the same text many times a second."""
+    """It can be given the same text many times a second, and lays the screen out anew only if its height changes."""
 
     def show(self, text: Text) -> None:
         if text != self.content:
-            self.update(text)
+            lines = text.plain.split("\n")
+            wraps = not text.no_wrap and max(map(len, lines)) > self.size.width
+            self.update(text, layout=wraps or len(lines) != self.size.height)
 
 
-def set_title(widget: Widget, title: str) -> None:
+class ScrollPanel(VerticalScroll):
+    def __init__(self, content: RenderableType = "", id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._body = Static(content, markup=False)
+
+    def compose(self) -> ComposeResult:
+        yield self._body
+
+    def show(self, content: RenderableType) -> None:
+        if content != self._body.content:
+            self._body.update(content)
+
+
+def unwrapped(lines: list[Text]) -> Text:
+    return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+
+def set_title(widget: Widget, title: str | Content) -> None:
     """A border's title is markup if it is a string."""
-    content = Content(printable(title))
+    content = Content(printable(title)) if isinstance(title, str) else title
     if widget.border_title != content.markup:
         widget.border_title = content
+
+
+def set_subtitle(widget: Widget, subtitle: str) -> None:
+    content = Content(printable(subtitle))
+    if (widget.border_subtitle or "") != content.markup:
+        widget.border_subtitle = content
+
+
+def bar(share: float, width: int) -> str:
+    filled = round(min(max(share, 0), 1) * width)
+    return "━" * filled + "┄" * (width - filled)

@@ -7,7 +7,7 @@ from textual.widgets import Static
 from runner.results.progress import progress
 from runner.results.terminal import plain
 from runner.results.text import clock
-from tui.follower import FollowedRun
+from tui.model.followed_run import FollowedRun
 from tui.widgets.text_panel import TextPanel
 
 MODES = ("presets", "live", "history")
@@ -37,7 +37,7 @@ class TopBar(Horizontal):
         parts = []
         if active:
             now = progress(active[0].state)
-            parts = [active[0].preset] * (self.size.width >= 100) + [f"{now.steps_done}/{now.steps_total}"]
+            parts = [active[0].name] * (self.size.width >= 100) + [f"{now.steps_done}/{now.steps_total}"]
             parts += [f"{clock(now.seconds_left)} left"] * (now.seconds_left is not None)
             parts += [f"{len(active) - 1} queued"] * (len(active) > 1)
         self.query_one(TextPanel).show(plain("  ".join(parts)))

@@ -1,0 +1,45 @@
+"""Finds the run to draw behind a live one."""
+
+from itertools import islice
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.results.listing import Listing
+from runner.results.result import Result
+from runner.results.speedup import workload_difference
+from runner.results.store import open_run
+from runner.settings.schema import DEFAULTS, TECHNIQUES
+
+_CANDIDATES_OPENED = 30
+
+
+def find_baseline(run: Result, listings: list[Listing], chosen: str | None) -> Result | None:
+    """The user's choice, else the baseline of the run's suite, else the latest stock run. All of the same workload."""
+    shape = [run.effective[name] for name in ("model", "num_frames", "height", "width", "device")]
+
+    def is_meant(one: Listing) -> bool:
+        return one.folder == chosen or (one.group is not None and (one.group, one.slot) == (run.group, 0))
+
+    alike = [
+        one
+        for one in listings
+        if one.status == "ok"
+        and one.id != run.id
+        and [(facts := one.effective).model, facts.num_frames, facts.height, facts.width, facts.device] == shape
+    ]
+    alike.sort(key=lambda one: (one.folder != chosen, not is_meant(one), not one.preset.endswith("_stock")))
+    for one in islice(alike, _CANDIDATES_OPENED):
+        try:
+            candidate = open_run(Path(one.folder))
+        except Refusal:
+            continue
+        is_fit = is_meant(one) or (_is_stock(candidate) and candidate.cards[:1] == run.cards[:1])
+        if is_fit and candidate.step_ms and not workload_difference(candidate, run):
+            return candidate
+    return None
+
+
+def _is_stock(run: Result) -> bool:
+    # The VAE's options do not touch the steps.
+    names = [name for name in (*TECHNIQUES, "plugin", "profile") if not name.startswith("vae_")]
+    return all(run.settings.get(name, DEFAULTS[name]) == DEFAULTS[name] for name in names)

@@ -1,0 +1,44 @@
+"""What the screens share."""
+
+import threading
+
+from runner.home import runs_folder
+from runner.results.listing import Lister, Listing, Unreadable
+from runner.settings.machine import Machine, probe_machine
+from tui.model.follower import Follower
+
+
+class Workbench:
+    def __init__(self, machine: Machine | None = None) -> None:
+        self.follower = Follower()
+        # None until they have been read. The list is replaced, never changed.
+        self.listings: list[Listing] | None = None
+        self.unreadable: list[Unreadable] = []
+        self.baseline_folder: str | None = None
+        self._machine = machine
+        self._lister = Lister()
+        self._listed_for: object = None
+        self._probing, self._listing = threading.Lock(), threading.Lock()
+
+    def machine(self) -> Machine:
+        """The first call may take seconds, so it belongs in a thread."""
+        with self._probing:
+            machine = self._machine or probe_machine()
+            self._machine = None if machine.unusable_gpu else machine
+            return machine
+
+    def claim_listing(self) -> bool:
+        """True once after each time that a run has come, gone or changed its status."""
+        try:
+            changed_at = runs_folder().stat().st_mtime_ns
+        except OSError:
+            changed_at = 0
+        before = self._listed_for
+        self._listed_for = changed_at, [(run.folder, run.state.status) for run in self.follower.active]
+        return before != self._listed_for
+
+    def list_runs(self) -> None:
+        with self._listing:
+            listings, self.unreadable = self._lister.list_runs()
+            if listings != self.listings:
+                self.listings = listings

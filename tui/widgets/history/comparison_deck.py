@@ -1,0 +1,104 @@
+"""The marked runs side by side, or the report of a single one."""
+
+from itertools import cycle
+
+from rich.console import RenderableType
+from textual.widget import Widget
+
+from runner.results.comparison import Comparison
+from runner.results.run_report import run_report
+from runner.results.terminal import draw_report
+from tui.widgets.chart import SERIES_COLORS, Chart, Series, step_points
+from tui.widgets.deck import Deck
+from tui.widgets.history import drawings
+from tui.widgets.text_panel import ScrollPanel, set_subtitle
+
+_LABEL_CELLS, _RUN_CELLS = 20, 18
+_FRAME_PLACES = 12
+
+
+class ComparisonDeck(Deck):
+    """A panel is drawn only when it is in view. Where not all runs fit, the baseline stays and the others slide."""
+
+    def __init__(self) -> None:
+        self._chart = Chart("overlay")
+        names = ("Figures", "Differs", "Steps", "Phases", "Kernels", "Attention", "Frames")
+        self._pages = {name: ScrollPanel(id=name.lower()) for name in names if name != "Steps"}
+        panels: dict[str, Widget] = {name: self._pages.get(name, self._chart) for name in names}
+        super().__init__(panels, pinned=["Figures"], id="comparison")
+        self._subject: Comparison | RenderableType = ""
+        self._drawn: dict[str, object] = {}
+        self._slid = 0
+        self._frame = _FRAME_PLACES // 2
+
+    def show(self, subject: Comparison | RenderableType) -> None:
+        """Anything but a comparison is a message to show in its place."""
+        self._subject, self._drawn, self._slid = subject, {}, 0
+        runs = [row.run for row in subject.rows] if isinstance(subject, Comparison) else []
+        has = {
+            "Differs": len(runs) > 1,
+            "Steps": any(run.step_ms for run in runs),
+            "Phases": any(run.total_s for run in runs),
+            "Kernels": any(run.profile for run in runs),
+            "Attention": any(run.diagnosis for run in runs),
+            "Frames": isinstance(subject, Comparison) and bool(drawings.videos(subject)),
+        }
+        self.leave_out([name for name, holds in has.items() if not holds])
+        self.set_class(not any(has.values()), "-alone")
+        self.call_after_refresh(self.draw)
+
+    def slide(self, places: int) -> None:
+        if self._pages["Frames"].display:
+            self._frame = (self._frame + places) % _FRAME_PLACES
+        else:
+            self._slid += places
+        self._drawn = {}
+        self.draw()
+
+    def draw(self) -> None:
+        subject = self._subject
+        for name, page in self._pages.items():
+            if page.display and page.size.area and self._drawn.get(name) != page.size:
+                self._drawn[name] = page.size
+                set_subtitle(page, "")
+                page.show(self._content(name, subject) if isinstance(subject, Comparison) else subject)
+        if isinstance(subject, Comparison) and self._chart.display:
+            series = [
+                Series(
+                    row.name,
+                    step_points([ms for run in row.entry.runs for ms in run.step_ms]),
+                    color,
+                    drawings.letter(place),
+                )
+                for (place, row), color in zip(enumerate(subject.rows), cycle(SERIES_COLORS))
+            ]
+            self._chart.show(series, max(len(one.points) for one in series), "ms by step")
+
+    def _content(self, name: str, comparison: Comparison) -> RenderableType:
+        page = self._pages[name]
+        width = page.size.width - 1
+        match name:
+            case "Figures" if len(comparison.rows) == 1:
+                set_subtitle(page, "mark two runs with space to compare")
+                return draw_report(run_report(comparison.rows[0].run))
+            case "Figures":
+                return drawings.figures(comparison, self._places(page, len(comparison.rows)))
+            case "Differs":
+                return drawings.differences(comparison, self._places(page, len(comparison.rows)))
+            case "Phases":
+                return drawings.phase_bars(comparison, width)
+            case "Kernels":
+                return drawings.kernels(comparison, width)
+            case "Attention":
+                return drawings.diagnoses(comparison)
+        share = self._frame / (_FRAME_PLACES - 1)
+        set_subtitle(page, f"at {share:.0%} of the video; ← → move")
+        return drawings.frames(comparison, share, width, page.size.height)
+
+    def _places(self, page: ScrollPanel, count: int) -> list[int]:
+        room = max((page.size.width - _LABEL_CELLS) // _RUN_CELLS - 1, 1)
+        others = list(range(1, count))
+        if len(others) > room:
+            set_subtitle(page, f"{room + 1} of {count} runs; ← → show the others")
+            others = [others[(self._slid + offset) % len(others)] for offset in range(room)]
+        return [0, *others]

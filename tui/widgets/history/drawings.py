@@ -1,0 +1,136 @@
+"""Runs side by side as rich renderables. A letter stands for each, in every panel."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from string import ascii_uppercase
+
+import numpy as np
+from PIL import Image
+from rich.color import Color
+from rich.console import Group, RenderableType
+from rich.style import Style
+from rich.text import Text
+
+from runner.events import FRAMES_FILE
+from runner.results.comparison import Comparison
+from runner.results.comparison_report import figure_table, headline_table, legend, remarks, verdicts
+from runner.results.diagnosis_report import diagnosis_sections
+from runner.results.fidelity import load_array
+from runner.results.kernel_classes import CLASSES, ms_a_step
+from runner.results.report import Table
+from runner.results.run_report import kernel_table
+from runner.results.terminal import draw_section, draw_table, plain
+from runner.results.text import number
+
+_PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green")}
+_KERNEL_CLASSES = dict(zip(CLASSES, [("█", "cyan"), ("▒", "magenta"), ("▓", "red"), ("░", "green")], strict=True))
+_LEAST_FRAME_CELLS = 24
+
+
+def letter(place: int) -> str:
+    return ascii_uppercase[place] if place < len(ascii_uppercase) else "+"
+
+
+def captions(comparison: Comparison) -> list[str]:
+    return [f"{letter(place)} {name}" for place, name in enumerate(comparison.names)]
+
+
+def figures(comparison: Comparison, places: Sequence[int]) -> RenderableType:
+    """`places` are the runs that there is room for."""
+    headline = headline_table(comparison).transposed()
+    details = figure_table(comparison, [figure for figure in comparison.figures if not figure.headline])
+    stars = [" ★" * (row in comparison.frontier) for row in comparison.rows]
+    header = ["", *map(str.__add__, captions(comparison), stars)]
+    lead = [plain(line, "bold red" if "FAILED" in line else "bold") for line in verdicts(comparison)]
+    doubts = [plain(f"! {remark}", "yellow") for remark in remarks(comparison)]
+    notes = [plain(note, "dim") for note in legend(comparison)]
+    return Group(
+        *lead, _columns(header, headline.rows, places), *doubts, Text(), _columns(header, details.rows, places), *notes
+    )
+
+
+def differences(comparison: Comparison, places: Sequence[int]) -> RenderableType:
+    rows = comparison.differences().rows
+    if not rows:
+        return Text("The settings and the environment are the same.", "dim")
+    return _columns(["", *captions(comparison)], rows, places)
+
+
+def phase_bars(comparison: Comparison, width: int) -> RenderableType:
+    seconds = [
+        [entry.mean(lambda run: getattr(run, f"{phase}_s")) for phase in _PHASES]  # noqa: B023
+        for entry in comparison.entries
+    ]
+    return _stacked_bars(comparison, seconds, _PHASES, "s", width)
+
+
+def kernels(comparison: Comparison, width: int) -> RenderableType:
+    times = [[ms_a_step(row.run, name) for name in CLASSES] for row in comparison.rows]
+    parts = [_stacked_bars(comparison, times, _KERNEL_CLASSES, "ms a step", width)]
+    for caption, row in zip(captions(comparison), comparison.rows, strict=True):
+        if row.run.profile:
+            parts += [Text(), plain(caption, "bold"), draw_table(kernel_table(row.run, max(width - 28, 10)))]
+    return Group(*parts)
+
+
+def diagnoses(comparison: Comparison) -> RenderableType:
+    return Group(
+        *(
+            draw_section(section)
+            for caption, row in zip(captions(comparison), comparison.rows, strict=True)
+            for section in diagnosis_sections(row.run, f"{caption}: ")
+        )
+    )
+
+
+def videos(comparison: Comparison) -> dict[str, np.ndarray]:
+    loaded = zip(captions(comparison), (load_array(row.run, FRAMES_FILE) for row in comparison.rows), strict=True)
+    return {caption: one for caption, one in loaded if one is not None and one.ndim == 4 and one.size}
+
+
+def frames(comparison: Comparison, share: float, width: int, height: int) -> RenderableType:
+    """The frame at `share` of each video, as large as lets them stand next to each other."""
+    chosen = {caption: video[round(share * (len(video) - 1))] for caption, video in videos(comparison).items()}
+    across = max(min(len(chosen), width // _LEAST_FRAME_CELLS), 1)
+    cells = max((width + 1) // across - 1, 1)
+    pictures = [[plain(name, "bold"), *_half_blocks(frame, cells, height - 1)] for name, frame in chosen.items()]
+    lines = []
+    for start in range(0, len(pictures), across):
+        for parts in zip_longest(*pictures[start : start + across], fillvalue=Text()):
+            for part in parts:
+                part.truncate(cells, overflow="ellipsis", pad=True)
+            lines.append(Text(" ").join(parts))
+    return Text("\n", no_wrap=True).join(lines)
+
+
+def _half_blocks(frame: np.ndarray, cells: int, lines: int) -> list[Text]:
+    """A cell is two pixels, one above the other."""
+    picture = Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB")
+    scale = min(cells / picture.width, 2 * max(lines, 1) / picture.height)
+    size = max(int(picture.width * scale), 1), max(int(picture.height * scale) // 2 * 2, 2)
+    pixels = np.asarray(picture.resize(size)).tolist()
+    return [
+        Text.assemble(
+            *(("▀", Style.from_color(Color.from_rgb(*a), Color.from_rgb(*b))) for a, b in zip(*pair, strict=True))
+        )
+        for pair in zip(pixels[::2], pixels[1::2], strict=True)
+    ]
+
+
+def _columns(header: list[str], rows: list[list[str]], places: Sequence[int]) -> RenderableType:
+    header, *rows = ([row[0], *(row[place + 1] for place in places)] for row in (header, *rows))
+    return draw_table(Table(header, rows))
+
+
+def _stacked_bars(
+    comparison: Comparison, values: list[list[float | None]], parts: dict[str, tuple[str, str]], unit: str, width: int
+) -> RenderableType:
+    longest = max(sum(filter(None, row)) for row in values) or 1
+    lines = []
+    for caption, row in zip(captions(comparison), values, strict=True):
+        known = [(name, value) for name, value in zip(parts, row, strict=True) if value]
+        bar = [(parts[name][0] * int(value / longest * width), parts[name][1]) for name, value in known]
+        key = [Text.assemble((parts[name][0], parts[name][1]), f" {name} {number(value)}") for name, value in known]
+        total = f": {number(sum(value for _, value in known))} {unit}" if known else ": not measured"
+        lines += [plain(caption + total, "bold"), *([Text.assemble(*bar), Text("  ").join(key)] if known else [])]
+    return Group(*lines)

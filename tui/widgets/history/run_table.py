@@ -1,0 +1,71 @@
+"""The rows of the history, and the orders that they can be in."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from runner.results.listing import Listing, Unreadable
+from runner.results.text import gib, number
+from runner.settings.values import flags_of
+from tui.widgets.row_table import Cell, Column, Row
+
+COLUMNS = (
+    Column("When"),
+    Column("Preset", limit=30),
+    Column("Ranks", is_number=True, from_width=100),
+    Column("Total, s", is_number=True),
+    Column("Step, ms", is_number=True),
+    Column("GiB", is_number=True, from_width=100),
+    Column("Result"),
+    Column("Notes"),
+)
+ORDERS: dict[str, Callable[[Listing], Any]] = {
+    "When": lambda run: -run.created_at,
+    "Preset": lambda run: run.name.casefold(),
+    "Total, s": lambda run: run.total_s,
+    "Step, ms": lambda run: run.median_step_ms,
+    "GiB": lambda run: run.peak_memory_bytes,
+    "Ranks": lambda run: run.world_size,
+    "Result": lambda run: outcome(run),
+}
+_FIGURES = ("Total, s", "Step, ms", "GiB")
+_STYLES = {"passed": "green", "lossy": "yellow", "unchecked": "dim", "running": "cyan", "failed": "red"}
+
+
+def outcome(run: Listing) -> str:
+    if run.status == "ok":
+        return "diagnosis" if run.settings.scope == "attention" else run.check.verdict
+    return run.status
+
+
+def in_order(runs: list[Listing], heading: str, reverse: bool) -> list[Listing]:
+    """A run without the figure comes last either way, and so does one that failed: it has no rank."""
+    key = ORDERS[heading]
+
+    def is_ranked(run: Listing) -> bool:
+        return key(run) is not None and (run.status == "ok" or heading not in _FIGURES)
+
+    return sorted(filter(is_ranked, runs), key=key, reverse=reverse) + [run for run in runs if not is_ranked(run)]
+
+
+def searchable(run: Listing) -> tuple[str, ...]:
+    return run.id, run.name, run.label, run.command, outcome(run), run.effective.model, run.group or "", *run.labels
+
+
+def run_cells(run: Listing) -> list[Cell]:
+    warnings = [f"! {len(run.warnings)} warning{'s' * (len(run.warnings) > 1)}"] * bool(run.warnings)
+    labels = ["tiny"] if "tiny" in run.labels else run.labels
+    return [
+        time.strftime("%m-%d %H:%M", time.localtime(run.created_at)),
+        f"{run.name} ({run.label})" if run.label else run.name,
+        str(run.world_size),
+        number(run.total_s),
+        number(run.median_step_ms),
+        gib(run.peak_memory_bytes),
+        (outcome(run), _STYLES.get(outcome(run), "none")),
+        ", ".join(filter(None, [*labels, *warnings, flags_of(run.command)])),
+    ]
+
+
+def unreadable_row(broken: Unreadable) -> Row:
+    return Row(broken.folder, ["", broken.folder.rpartition("/")[2], "", "", "", "", ("unreadable", "red"), ""])

@@ -1,0 +1,118 @@
+"""The head of the live screen: phase, progress, the figures so far, and a failure with what to try."""
+
+from rich.text import Text
+
+from runner import events
+from runner.results.progress import memory_now, progress
+from runner.results.remedies import remedy
+from runner.results.result import Cause, Result
+from runner.results.run_report import describe_failure
+from runner.results.state import RunState
+from runner.results.summarize import labels
+from runner.results.terminal import plain
+from runner.results.text import UNKNOWN, byte_size, clock, number
+from tui.model.followed_run import FollowedRun, Replay
+from tui.widgets.deck import TALL
+from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title
+
+# Each stage of the trail, and the phases that belong to it.
+_STAGES = {
+    "start": ("start",),
+    "load": ("load", "reference", "options"),
+    "warm-up": ("warmup",),
+    "encode": ("encode",),
+    "denoise": ("denoise",),
+    "decode": ("decode", "save"),
+    "check": ("check",),
+    "diagnose": ("diagnose",),
+}
+_LEFT_OUT = {
+    "pipeline": ("diagnose",),
+    "denoise": ("decode", "diagnose"),
+    "forward": ("encode", "decode", "diagnose"),
+    "attention": ("warm-up", "encode", "denoise", "decode", "check"),
+}
+_SPINNER = "◐◓◑◒"
+_SILENCE_S = 5
+_NOTABLE_BYTES_PER_S = 100_000
+_MESSAGE_CHARACTERS = 220
+_VERDICT_STYLES = {"passed": "green", "lossy": "yellow", "failed": "bold red", "unchecked": "dim"}
+
+
+class RunStatus(TextPanel):
+    def show_run(self, run: FollowedRun, baseline: Result | None) -> None:
+        state = run.state
+        set_title(self, " · ".join([run.name, *labels(state.effective), run.folder.name]))
+        set_subtitle(self, _replay_note(run))
+        lines = [_trail(state)] * (self.app.size.height >= TALL)
+        lines += [_activity(run), self._progress(run), _figures(state, baseline)]
+        for line in lines:
+            line.truncate(self.size.width, overflow="ellipsis")
+        if failure := state.first_failure:
+            cause = Cause(failure.rank, failure.phase, failure.message)
+            message = " ".join(describe_failure(cause).split())
+            message = message[:_MESSAGE_CHARACTERS] + "…" * (len(message) > _MESSAGE_CHARACTERS)
+            lines[-3:-1] = [plain(f"✗ {message}", "bold red"), plain(f"→ {remedy(cause)}", "bold")]
+        self.show(Text("\n").join(lines))
+
+    def _progress(self, run: FollowedRun) -> Text:
+        now, started_at = progress(run.state), run.state.started_at
+        parts = [f"{now.steps_done}/{now.steps_total}"] * bool(now.steps_total)
+        parts += [f"{clock(run.now - started_at)} elapsed"] if started_at else []
+        parts += [f"{clock(now.seconds_left)} left"] * bool(now.seconds_left)
+        tail = "  " + "  ".join(parts)
+        share = now.steps_done / now.steps_total if now.steps_total else run.state.finished
+        return Text.assemble((bar(share, max(self.size.width - len(tail), 1)), "cyan"), tail)
+
+
+def _replay_note(run: FollowedRun) -> str:
+    if not isinstance(run, Replay):
+        return ""
+    return f"replay, {'paused' if run.paused else f'{run.speed}× speed'}, at {run.share_played:.0%}"
+
+
+def _trail(state: RunState) -> Text:
+    stages = []
+    left_out = _LEFT_OUT[state.settings["scope"]] + ("check",) * (not state.settings["check"])
+    for name, phases in _STAGES.items():
+        if name in left_out:
+            continue
+        ended = [one for one in state.phases if one.rank == 0 and one.phase in phases]
+        seconds = sum(one.seconds for one in ended if one.repeat == ended[-1].repeat)
+        if state.lead.phase in phases and state.status not in ("queued", "ok"):
+            stages.append(Text(f"[{name.upper()}]", "bold cyan"))
+        else:
+            stages.append(Text(f"{name} {number(seconds)} s") if ended else Text(name, "dim"))
+    return Text(" › ").join(stages)
+
+
+def _activity(run: FollowedRun) -> Text:
+    """The clock, the load and the traffic are the signs of life in a long download or compile."""
+    state, activity = run.state, progress(run.state).activity
+    if state.finished:
+        return Text(f"{'✓' if state.status == 'ok' else '✗'} {activity}", "bold")
+    line = plain(f"{_SPINNER[int(run.now) % len(_SPINNER)]} {activity}", "bold")
+    if state.status == "queued":
+        return line
+    signs = [f"for {clock(run.now - (state.lead.phase_started_at or state.started_at or run.now))}"]
+    if (silence := run.now - (state.last_event_at or run.now)) > _SILENCE_S:
+        signs.append(f"no event for {clock(silence)}")
+    elif state.host_samples and state.lead.repeat is None:
+        host = state.host_samples[-1]
+        signs.append(f"CPU {host.cpu_percent:.0f}%")
+        if host.received_bytes_per_s > _NOTABLE_BYTES_PER_S:
+            signs.append(f"receiving {byte_size(host.received_bytes_per_s)}/s")
+    return Text.assemble(line, "  ", (", ".join(signs), "dim"))
+
+
+def _figures(state: RunState, baseline: Result | None) -> Text:
+    recompiles = [event for event in state.compile_events if isinstance(event, events.Recompiled)]
+    is_alarming = any(event.repeat is not None for event in recompiles)
+    parts = [Text(f"{number(state.median_step_ms())} ms a step")]
+    parts += [plain(f"{baseline.name} {number(baseline.median_step_ms)}")] if baseline else []
+    parts += [Text(memory_now(state) or f"{UNKNOWN} GiB")]
+    if recompiles or state.effective["compile_mode"] != "none":
+        parts += [Text(f"recompiles {len(recompiles)}{' (!)' * is_alarming}", "bold yellow" * is_alarming)]
+    if state.check:
+        parts += [Text(f"check {state.check.verdict}", _VERDICT_STYLES[state.check.verdict])]
+    return Text("   ").join(parts)

@@ -1,0 +1,37 @@
+"""What the live screen's charts show of a run."""
+
+from runner import events
+from runner.results.result import Result
+from runner.results.state import RunState
+from tui.model.followed_run import FollowedRun
+from tui.widgets.chart import Series, step_points
+
+
+def step_series(state: RunState, baseline: Result | None, steps_total: int) -> list[Series]:
+    points = step_points(state.timed_steps())
+    recompiled = {
+        event.repeat * state.settings["num_inference_steps"] + event.step + 1
+        for event in state.compile_events
+        if isinstance(event, events.Recompiled) and event.repeat is not None and event.step is not None
+    }
+    series = [
+        Series("this run", points, "primary"),
+        Series("recompile", [point for point in points if point[0] in recompiled], "error", "R", joined=False),
+    ]
+    if baseline and (level := baseline.median_step_ms):
+        series.insert(0, Series("baseline", [(0, level), (steps_total, level)], "accent", "B"))
+    return series
+
+
+def memory_series(run: FollowedRun, until_s: float) -> list[Series]:
+    """The fullest rank's peak in its current phase."""
+    memory = {name: list(points) for name, points in run.digest.memory.items()}
+    if run.state.effective.get("device") == "cpu":
+        return [Series("resident", memory["host_bytes"], "primary")]
+    totals = [total for samples in run.state.gpu_samples.values() if (total := samples[-1].memory_total_bytes)]
+    limit = [(seconds, min(totals) / 2**30) for seconds in (0, until_s)] if totals else []
+    return [
+        Series("limit", limit, "error", "L"),
+        Series("reserved", memory["reserved_bytes"], "accent", "r"),
+        Series("used", memory["allocated_bytes"], "primary", "u"),
+    ]

@@ -1,0 +1,88 @@
+"""What a preset or a suite would do on this machine."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from runner.results.listing import Listing
+from runner.results.report import Table
+from runner.results.terminal import draw_table, plain
+from runner.results.text import gib, number, value_text
+from runner.settings.resolve import merge
+from runner.settings.schedule import Schedule
+from runner.settings.schema import DEFAULTS, SETTINGS, WORKLOAD
+from runner.settings.values import Values, as_text, flags_of
+from runner.supervisor.launch import torchrun_command
+from tui.model.choices import Choice
+from tui.model.request import Request
+
+
+def differences_from_stock(choice: Choice, changes: Values) -> Values:
+    """Of the workload, only what the user has changed: the rest is the same for stock."""
+    layers = choice.lead.layers if choice.lead and choice.kind == "preset" else ()
+    return {
+        name: value
+        for name, value in merge([*layers, changes]).items()
+        if name in changes or (SETTINGS[name].group != WORKLOAD and value != DEFAULTS.get(name))
+    }
+
+
+def summary(choice: Choice, changes: Values) -> str:
+    differences = differences_from_stock(choice, changes)
+    words = [name if value is True else f"{name}={as_text(value)}" for name, value in reversed(differences.items())]
+    if choice.suite and choice.kind == "suite":
+        words.insert(0, f"{len(choice.suite.members(changes))} runs")
+    return " ".join(words)
+
+
+def describe(request: Request, planned: Schedule | None, last: Listing | None, in_full: bool = False) -> RenderableType:
+    """`planned` is None while the machine is being probed. What matters most comes first, for small screens."""
+    choice = request.choices[0]
+    if choice.suite is None:
+        return Group(plain(f"✗ {choice.problem}", "red"), Text("Press e to edit the file.", "dim"))
+    parts: list[RenderableType] = [plain(choice.suite.description)] * bool(choice.suite.description)
+    parts += _fitness(choice, planned)
+    parts.append(plain(f"$ {request.command}", "cyan"))
+    if last:
+        parts.append(plain(f"Last run: {_last_result(last)}"))
+    if planned:
+        parts += [plain(f"! {one}", "yellow") for one in dict.fromkeys(n for p in planned.plans for n in p.notices)]
+    changes = request.changes.get(choice.key, {})
+    rows = [
+        [f"~ {name}" if name in changes else name, value_text(value), value_text(DEFAULTS.get(name))]
+        for name, value in differences_from_stock(choice, changes).items()
+    ]
+    if rows:
+        parts += [Text(), draw_table(Table(["Differs from stock", "Here", "Stock"], rows))]
+    if choice.kind == "suite" and planned:
+        members = [[plan.name, "yes"] for plan in planned.plans if plan.seat.round == 0]
+        members += [[one.name, f"no: {one.reason}"] for one in planned.skipped]
+        parts += [Text(), draw_table(Table(["Member", "Runs here"], members))]
+    if in_full and planned and planned.plans:
+        command = shlex.join(torchrun_command(planned.plans[0], Path("TEMP")))
+        parts += [Text(), plain(f"torchrun, with TEMP a folder made for the run:\n{command}", "dim")]
+    return Group(*parts)
+
+
+def _fitness(choice: Choice, planned: Schedule | None) -> Iterator[Text]:
+    if planned is None:
+        yield Text("Finding out what this machine can run…", "dim")
+    elif not planned.plans:
+        yield plain(f"✗ {planned.skipped[0].reason}", "red")
+    else:
+        facts = planned.plans[0].effective
+        where = f"GPU {as_text(facts['gpus'])}" if facts["gpus"] else "the CPU"
+        shape = "{model}, {num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(facts)
+        tiny = "tiny " * (facts["size"] == "tiny")
+        yield plain(f"✓ {tiny}{shape}" + f", on {where}" * (choice.kind == "preset"), "green")
+
+
+def _last_result(run: Listing) -> str:
+    if run.status != "ok":
+        return f"{run.status} ({run.id})"
+    memory = [f"{gib(run.peak_memory_bytes)} GiB"] * bool(run.peak_memory_bytes)
+    figures = [f"{number(run.total_s)} s", f"{number(run.median_step_ms)} ms a step", *memory]
+    return ", ".join([*figures, f"check {run.check.verdict}", *run.labels, *filter(None, [flags_of(run.command)])])

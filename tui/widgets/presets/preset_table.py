@@ -1,0 +1,87 @@
+"""The list of presets and suites, with the keys that act on them."""
+
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from runner.results.listing import Listing
+from runner.results.text import number
+from runner.settings.resolve import stated_ranks
+from runner.settings.schedule import Schedule
+from runner.settings.values import Values
+from tui.model.choices import Choice
+from tui.widgets.presets.detail import summary
+from tui.widgets.row_table import Cell, Column, RowTable
+
+_COLUMNS = (
+    Column("Preset", limit=26),
+    Column("Ranks", is_number=True),
+    Column("Here"),
+    Column("Last, s", is_number=True),
+    Column("Differs from stock", from_width=70),
+)
+
+
+class PresetTable(RowTable):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "screen.start", "Run", tooltip="Queue the marked presets, or this one"),
+        Binding("space", "screen.mark", "Mark", tooltip="Mark this preset, to run several together"),
+        Binding("o", "screen.change", "Settings", tooltip="Change any setting, and save it as a preset"),
+        Binding(
+            "w",
+            "screen.toggle('weights', 'random')",
+            "Random weights",
+            tooltip="Use random weights, or stop",
+            show=False,
+        ),
+        Binding("t", "screen.toggle('size', 'tiny')", "Tiny", tooltip="Use the tiny size, or stop", show=False),
+        Binding("u", "screen.undo", "Undo", tooltip="Drop your changes to this preset", show=False),
+        Binding("g", "screen.choose_gpus", "GPUs", tooltip="Choose the GPUs to run on"),
+        Binding("n", "screen.choose_rounds", "Rounds", tooltip="Choose how many rounds to run, A B A B", show=False),
+        Binding("a", "screen.diagnose", "Diagnose", tooltip="Diagnose this model's attention", show=False),
+        Binding("i", "screen.detail", "Detail", tooltip="Read all about this preset"),
+        Binding("y", "screen.copy_command", "Copy", tooltip="Copy the headless command", show=False),
+        Binding("e", "screen.edit", "Edit", tooltip="Edit this file of yours in $EDITOR", show=False),
+        Binding("O", "screen.open_file", "Open", tooltip="Open a preset or suite file from anywhere", show=False),
+        Binding("slash", "screen.filter", "Filter", tooltip="Filter by name, family or setting"),
+        Binding("escape", "screen.back", "Clear", tooltip="Clear the filter or the marks", show=False),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(*_COLUMNS, id="presets", empty="No preset matches. Escape clears the filter.")
+        self.border_title = "Presets"
+
+
+def preset_cells(choice: Choice, changes: Values, planned: Schedule | None, last: Listing | None) -> list[Cell]:
+    name = f"suite {choice.name}" if choice.kind == "suite" else choice.name
+    if choice.suite is None:
+        return [(name, "red"), "", ("invalid", "red"), "", choice.problem.rpartition(".toml")[2].lstrip(": ")]
+    ranks = sorted({stated_ranks([*one.preset.layers, one.overrides]) for one in choice.suite.members(changes)})
+    return [
+        (f"{name} ~", "bold") if changes else name,
+        str(ranks[0]) if len(ranks) == 1 else f"{ranks[0]}–{ranks[-1]}",
+        _fitness(planned),
+        _last(last),
+        (summary(choice, changes), "dim"),
+    ]
+
+
+def _fitness(planned: Schedule | None) -> Cell:
+    if planned is None:
+        return "…", "dim"
+    if not planned.plans:
+        return "no", "red"
+    if planned.skipped:
+        return "some", "yellow"
+    return ("tiny", "yellow") if planned.plans[0].actual.size == "tiny" else ("yes", "green")
+
+
+def _last(run: Listing | None) -> Cell:
+    if run is None:
+        return ""
+    if run.status != "ok":
+        return run.status, "red" if run.status == "failed" else "dim"
+    label = (
+        "tiny " if "tiny" in run.labels else "shared " if "shared GPU" in run.labels else "random " * bool(run.labels)
+    )
+    return label + number(run.total_s)
