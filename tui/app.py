@@ -49,7 +49,7 @@ class Dashboard(App[None]):
             self.add_mode(mode, partial(self._make_screen, mode))
 
     def _make_screen(self, mode: str) -> Screen[None]:
-        """Imported when it is first opened, because the charts' libraries would delay the first paint."""
+        """Imported when it is first opened, because numpy and PIL would delay the first paint."""
         screen: MainScreen = getattr(import_module(f"tui.screens.{mode}"), f"{mode.title()}Screen")(self.bench)
         return screen
 

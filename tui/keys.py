@@ -14,7 +14,10 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Input
 
-_MOUSE = "Arrows, page keys, home and end move. A click selects, a double click is enter, and a click at a row's left edge marks it."
+_MOUSE = (
+    "Arrows, page keys, home and end move. A click selects, a double click is enter, "
+    "and a click at a row's left edge marks it."
+)
 
 
 def documented_bindings(screen: Screen[Any]) -> Iterator[tuple[DOMNode, dict[str, list[Binding]]]]:

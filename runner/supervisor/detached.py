@@ -49,14 +49,14 @@ def _fork_supervisor(plan: Plan) -> str:
             nowhere = os.open(os.devnull, os.O_WRONLY)
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(nowhere, stream.fileno())
-            with open(writing, "w") as pipe:
+            with os.fdopen(writing, "w") as pipe:
                 pipe.write(event.id)
 
     if os.fork() == 0:
         supervise(plan, hand_back_id)
         sys.exit()
     os.close(writing)
-    with open(reading) as pipe:
+    with os.fdopen(reading) as pipe:
         return pipe.read()
 
 

@@ -1,6 +1,7 @@
 """Journals written by hand, for tests of what reads them."""
 
 import itertools
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from runner.results.summarize import summarize
 from runner.settings.preflight import preflight
 from runner.settings.presets import load_preset
 from runner.settings.values import parse_values
+from runner.supervisor.queue import hold_ticket, take_turn
 from runner.supervisor.run import opening_event
 from tests.support.machines import with_gpus
 
@@ -68,3 +70,18 @@ def with_output(result, latents, frames):
     np.save(Path(result.folder, "latents.npy"), np.full((2, 2), latents, np.float32))
     np.save(Path(result.folder, "frames.npy"), np.full((2, 16, 16, 3), frames, np.uint8))
     return result
+
+
+@contextmanager
+def live_run(preset="wan_stock", **settings):
+    """A run that is going on for as long as this is open. It gives the journal and the folder."""
+    folder = new_run_folder()
+    with JournalWriter(folder) as journal:
+        plan = begin_run(journal, folder, preset, **settings)
+        with hold_ticket(folder.name, plan):
+            take_turn(folder.name)
+            yield journal, folder
+
+
+def gpu_sample(gpu, load=99, reasons=("power cap",), **changes):
+    return events.GpuSample(gpu, load, 43 * 2**30, 80 * 2**30, 655, 700, 68, 1980, None, list(reasons), **changes)

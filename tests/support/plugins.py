@@ -84,3 +84,15 @@ def kill_rank_1(pipeline):
 
 def stall(pipeline):
     _at_step(pipeline, FAULT_STEP, lambda: time.sleep(600))
+
+
+def slow_steps(pipeline):
+    """Leaves the CPU free, as a GPU would, and notes when each call of the transformer returns."""
+
+    def wait(*_):
+        time.sleep(0.6)
+        if os.environ["RANK"] == "0":
+            with Path(os.environ["STEP_ENDS"]).open("a") as file:
+                print(time.time(), file=file)
+
+    pipeline.transformer.register_forward_hook(wait)

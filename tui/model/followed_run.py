@@ -37,7 +37,8 @@ class FollowedRun:
     def _digest(self, events: list[Event]) -> None:
         for event in events:
             self.digest.take(event, self.state)
-        for readings in (self.state.host_samples, *self.state.gpu_samples.values()):
+        del self.state.host_samples[:-_SENSOR_READINGS_KEPT]
+        for readings in self.state.gpu_samples.values():
             del readings[:-_SENSOR_READINGS_KEPT]
 
 

@@ -56,6 +56,9 @@ class MainScreen(Screen[None]):
     def complain(self, problem: object) -> None:
         self.notify(printable(str(problem)), severity="error", timeout=10, markup=False)
 
+    async def confirm(self, question: str) -> bool:
+        return await self.app.push_screen_wait(Confirm(question)) is True
+
     def copy(self, text: str, what: str) -> None:
         self.app.copy_to_clipboard(text)
         self.tell(f"Sent {what} to the terminal's clipboard.")

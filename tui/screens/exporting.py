@@ -7,7 +7,7 @@ from runner.errors import Refusal
 from runner.results.comparison import Comparison
 from runner.results.exports.formats import export, format_for
 from tui.screens.base import MainScreen
-from tui.screens.dialogs import Ask, Confirm, typed_path
+from tui.screens.dialogs import Ask, typed_path
 
 
 async def export_to_file(screen: MainScreen, comparison: Comparison, format_name: str | None) -> None:
@@ -15,7 +15,7 @@ async def export_to_file(screen: MainScreen, comparison: Comparison, format_name
     question = "Export to" if format_name else "Export Markdown with its charts to (or end it in .csv or .json)"
     suggestion = f"comparison-{datetime.now():%m%d-%H%M%S}.{'csv' if format_name else 'md'}"
     path = await screen.app.push_screen_wait(Ask(question, typed_path, suggestion))
-    if path is None or (path.is_file() and not await screen.app.push_screen_wait(Confirm(f"Replace {path}?"))):
+    if path is None or (path.is_file() and not await screen.confirm(f"Replace {path}?")):
         return
     try:
         await asyncio.to_thread(export, comparison, format_name or format_for(path), path)

@@ -24,7 +24,7 @@ from runner.results.terminal import plain
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
 from tui.screens.base import DeckScreen
-from tui.screens.dialogs import Ask, Confirm, Reader, typed_number
+from tui.screens.dialogs import Ask, Reader, typed_number
 from tui.screens.exporting import export_to_file
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.history.comparison_deck import ComparisonDeck
@@ -217,7 +217,7 @@ class HistoryScreen(DeckScreen):
         question = "\n".join(
             [f"Delete {len(folders)} run{'s' * (len(folders) > 1)} for good?", *names[:8], *["  …"] * (len(names) > 8)]
         )
-        if folders and await self.app.push_screen_wait(Confirm(question)):
+        if folders and await self.confirm(question):
             await self._change_runs([partial(delete_run, folder) for folder in folders])
             for folder in folders:
                 self.bench.follower.forget(folder)

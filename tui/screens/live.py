@@ -56,7 +56,7 @@ class LiveScreen(DeckScreen):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
         self._status, self._devices, self._last_event = RunStatus(), DevicePanel(), TextPanel(id="last-event")
-        self._steps, self._memory = Chart("steps", least_interval_s=1), Chart("memory", least_interval_s=3)
+        self._steps, self._memory = Chart("steps"), Chart("memory")
         self._ranks, self._events, self._log = RankPanel(id="ranks"), EventPane(), LogPane()
         panels: dict[str, Widget] = {"Step time": self._steps, "Memory": self._memory, "Ranks": self._ranks}
         panels |= {"Events": self._events, "Log": self._log}

@@ -27,7 +27,7 @@ from tui.model.request import Offer, Request, plan_or_offer
 from tui.model.shelf import Shelf
 from tui.model.workbench import Workbench
 from tui.screens.base import MainScreen
-from tui.screens.dialogs import Ask, Confirm, Pick, PickSeveral, Reader, typed_number, typed_path
+from tui.screens.dialogs import Ask, Pick, PickSeveral, Reader, typed_number, typed_path
 from tui.screens.form import SettingsForm
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.presets.detail import describe, summary
@@ -148,7 +148,7 @@ class PresetsScreen(MainScreen):
             self.shelf.marked = []
             self._show_rows()
 
-    def action_toggle(self, name: str, value: str) -> None:
+    def action_switch(self, name: str, value: str) -> None:
         keys, changes = self._selection(), self.shelf.changes
         is_on = all(changes.get(key, {}).get(name) == value for key in keys)
         for key in keys:
@@ -280,7 +280,7 @@ class PresetsScreen(MainScreen):
     @work
     async def action_clear_queue(self) -> None:
         waiting = [run for run in self.bench.follower.active if run.state.status == "queued"]
-        if waiting and await self.app.push_screen_wait(Confirm(f"Take all {len(waiting)} waiting runs out?")):
+        if waiting and await self.confirm(f"Take all {len(waiting)} waiting runs out?"):
             for run in reversed(waiting):
                 if run.state.status == "queued":
                     request_cancel(run.folder.name)

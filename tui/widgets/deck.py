@@ -24,10 +24,10 @@ class Deck(Container):
         self.zoomed = False
 
     def on_mount(self) -> None:
-        self.arrange()
+        self._show_panels()
 
     def on_resize(self) -> None:
-        self.arrange()
+        self._show_panels()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         for name, panel in self._panels.items():
@@ -37,7 +37,7 @@ class Deck(Container):
     def leave_out(self, names: Collection[str]) -> None:
         if names != self._absent:
             self._absent = names
-            self.arrange()
+            self._show_panels()
 
     def turn(self, places: int) -> None:
         names = self._tabs() or self._present()
@@ -47,18 +47,18 @@ class Deck(Container):
     def action_open(self, name: str) -> None:
         had_focus = self.has_focus_within or self.screen.focused is None
         self._current = name
-        self.arrange()
+        self._show_panels()
         if had_focus:
             self._panels[name].focus()
 
     def toggle_zoom(self) -> None:
         self.zoomed = not self.zoomed
         self.screen.set_class(self.zoomed, "-zoomed")
-        self.arrange()
+        self._show_panels()
         if self.zoomed:
             self._panels[self._front].focus()
 
-    def arrange(self) -> None:
+    def _show_panels(self) -> None:
         tabs = self._tabs()
         self._front = next((name for name in (self._current, self._front, *tabs) if name in tabs), "")
         self.set_class(self._is_roomy(), "-roomy")

@@ -8,9 +8,10 @@ from textual.widget import Widget
 from runner.results.comparison import Comparison
 from runner.results.run_report import run_report
 from runner.results.terminal import draw_report
-from tui.widgets.chart import SERIES_COLORS, Chart, Series, step_points
+from tui.widgets.chart import SERIES_COLORS, Chart, step_points
 from tui.widgets.deck import Deck
 from tui.widgets.history import drawings
+from tui.widgets.plot import Series
 from tui.widgets.text_panel import ScrollPanel, set_subtitle
 
 _LABEL_CELLS, _RUN_CELLS = 20, 18

@@ -4,7 +4,8 @@ from runner import events
 from runner.results.result import Result
 from runner.results.state import RunState
 from tui.model.followed_run import FollowedRun
-from tui.widgets.chart import Series, step_points
+from tui.widgets.chart import step_points
+from tui.widgets.plot import Series
 
 
 def step_series(state: RunState, baseline: Result | None, steps_total: int) -> list[Series]:
