@@ -1,6 +1,7 @@
 """The vidbench dashboard: start benchmarks, watch them, and compare the results."""
 
 import argparse
+import gc
 import os
 import select
 import sys
@@ -15,8 +16,12 @@ def main() -> int:
         print("vidbench-tui needs a terminal. Without one, use `python -m runner --preset NAME`.", file=sys.stderr)
         return 2
     threading.Thread(target=_exit_on_hangup, daemon=True).start()
+    # Collecting among the libraries' objects would slow the start, and later stall the screen.
+    gc.disable()
     from tui.app import Dashboard
 
+    gc.freeze()
+    gc.enable()
     app = Dashboard()
     app.run()
     return app.return_code or 0

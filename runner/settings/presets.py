@@ -98,7 +98,10 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> tuple[str, tuple[Valu
 
 def _parents_for(path: Path) -> dict[str, Path]:
     """The nearest folder wins, so a user's file never changes what a shipped preset means."""
-    candidates = toml_files(SHIPPED_PRESETS)
-    for folder in (user_presets_folder(), path.parent):
-        candidates |= {name: other for name, other in toml_files(folder).items() if other.resolve() != path.resolve()}
+    candidates, own_name = toml_files(SHIPPED_PRESETS), canonical(path.stem)
+    for folder in [] if path.parent == SHIPPED_PRESETS else [user_presets_folder(), path.parent]:
+        files = toml_files(folder)
+        if own_name in files and files[own_name].resolve() == path.resolve():
+            del files[own_name]
+        candidates |= files
     return candidates

@@ -132,7 +132,6 @@ def flood():
                 time.sleep(0.2)
         terminal.seen_at(f"line {FLOOD_LINES - 1}")
         report(f"A key that redraws the screen, in a flood of {FLOOD_LINES:,} lines", delays, "ms")
-        if os.environ.get("D"): print([round(d) for d in delays])
         report("Memory after the flood", [terminal.usage.memory_info().rss / 1e6], "MB")
 
 

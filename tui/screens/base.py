@@ -9,7 +9,6 @@ from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from runner.errors import Refusal
 from runner.results.store import open_run
@@ -22,6 +21,7 @@ from tui.model.workbench import Workbench
 from tui.screens.dialogs import Confirm
 from tui.widgets.deck import Deck
 from tui.widgets.filter_input import FilterInput
+from tui.widgets.key_bar import KeyBar
 from tui.widgets.top_bar import TopBar
 
 
@@ -35,7 +35,7 @@ class MainScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         yield TopBar(self.MODE)
         yield from self.compose_body()
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def compose_body(self) -> ComposeResult:
         return ()
@@ -109,5 +109,8 @@ class DeckScreen(MainScreen):
         self.call_after_refresh(self.refresh_runs)
 
     def action_zoom(self) -> None:
-        self.query_one(Deck).toggle_zoom()
+        deck = self.query_one(Deck)
+        for neighbour in self.query(".beside-deck"):
+            neighbour.display = deck.zoomed
+        deck.toggle_zoom()
         self.call_after_refresh(self.refresh_runs)

@@ -13,7 +13,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Footer, Input, Static
+from textual.widgets import Input, Static
 
 from runner.errors import Refusal
 from runner.results.terminal import plain
@@ -25,6 +25,7 @@ from tui.model.request import Request
 from tui.model.workbench import Workbench
 from tui.screens.dialogs import Ask, Confirm, Pick
 from tui.widgets.filter_input import FilterInput
+from tui.widgets.key_bar import KeyBar
 from tui.widgets.row_table import Column, Row, RowTable
 from tui.widgets.text_panel import set_title
 
@@ -80,7 +81,7 @@ class SettingsForm(ModalScreen[FormOutcome]):
                 form, f"Settings of {self._choice.name}{', for all its members' * (self._choice.kind == 'suite')}"
             )
             yield from (self._filter, self._table, self._help, self._input, self._verdict)
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self._input.display = False

@@ -72,6 +72,7 @@ class HistoryScreen(DeckScreen):
 
     def compose_body(self) -> ComposeResult:
         self._table.border_title = "History"
+        self._table.add_class("beside-deck")
         yield from (self._filter, self._table, self._deck)
 
     def refresh_runs(self) -> None:

@@ -55,7 +55,8 @@ class LiveScreen(DeckScreen):
 
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
-        self._status, self._devices, self._last_event = RunStatus(), DevicePanel(), TextPanel(id="last-event")
+        self._status, self._devices = RunStatus(classes="beside-deck"), DevicePanel(classes="beside-deck")
+        self._last_event = TextPanel(id="last-event")
         self._steps, self._memory = Chart("steps"), Chart("memory")
         self._ranks, self._events, self._log = RankPanel(id="ranks"), EventPane(), LogPane()
         panels: dict[str, Widget] = {"Step time": self._steps, "Memory": self._memory, "Ranks": self._ranks}

@@ -1,5 +1,7 @@
 """A line chart, with its unit and legend in the border."""
 
+from functools import cache
+
 from rich.segment import Segment
 from rich.style import Style
 from textual.color import Color
@@ -11,6 +13,7 @@ from runner.results.text import printable
 from tui.widgets.plot import AXIS, Series, Span, plot
 
 SERIES_COLORS = ("primary", "accent", "success", "error", "secondary", "foreground")
+_DIM = Style(dim=True)
 
 
 class Chart(Widget, can_focus=True):
@@ -22,6 +25,8 @@ class Chart(Widget, can_focus=True):
         self._legend = Content()
 
     def show(self, series: list[Series], x_max: float, unit: str) -> None:
+        if not self.display:
+            return
         series = [one for one in series if one.points]
         keys = [Content.styled(f"{one.letter or '━'} {printable(one.label)}", f"${one.color}") for one in series]
         legend = Content("  ").join([Content(unit), *keys]) if series else Content("no data yet")
@@ -38,13 +43,14 @@ class Chart(Widget, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         spans = self._lines[y] if y < len(self._lines) else []
-        segments = [Segment(text, self.rich_style + self._style(color)) for text, color in spans]
-        return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+        base, theme = self.rich_style, self.app.theme_variables
+        segments = [Segment(text, base + (_DIM if color == AXIS else _ink(theme[color]))) for text, color in spans]
+        return Strip(segments).adjust_cell_length(self.size.width, base)
 
-    def _style(self, color: str) -> Style:
-        if color == AXIS:
-            return Style(dim=True)
-        return Style(color=Color.parse(self.app.theme_variables[color]).rich_color, bold=True)
+
+@cache
+def _ink(color: str) -> Style:
+    return Style(color=Color.parse(color).rich_color, bold=True)
 
 
 def step_points(step_ms: list[list[float]]) -> list[tuple[float, float]]:

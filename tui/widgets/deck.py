@@ -53,7 +53,6 @@ class Deck(Container):
 
     def toggle_zoom(self) -> None:
         self.zoomed = not self.zoomed
-        self.screen.set_class(self.zoomed, "-zoomed")
         self._show_panels()
         if self.zoomed:
             self._panels[self._front].focus()
