@@ -34,7 +34,7 @@ class Dashboard(App[None]):
         Binding("2", "switch_mode('live')", "Live", tooltip="Go to the live run", show=False),
         Binding("3", "switch_mode('history')", "History", tooltip="Go to the history", show=False),
         Binding("T", "toggle_theme", "Theme", tooltip="Switch between light and dark", show=False),
-        Binding("ctrl+p", "command_palette", "Commands", tooltip="Open the command palette", show=False, priority=True),
+        Binding("ctrl+p", "command_palette", "Commands", tooltip="Open the command palette", priority=True),
         Binding("question_mark", "help", "Help", tooltip="List the keys of this screen"),
         Binding("q", "quit", "Quit", tooltip="Close the dashboard. Runs go on."),
     ]

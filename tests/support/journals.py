@@ -27,12 +27,18 @@ FAILED = events.Checked("failed", "The output is off.")
 PASSED = events.Checked("passed", "", [events.Measure("output", 0.004, 0.02, 0.005)])
 
 
-def begin_run(journal, folder, preset="wan_stock", seat=None, **settings):
+def opening_events(folder, preset="wan_stock", seat=None, **settings):
     plan = preflight(
         load_preset(preset), parse_values(settings, "test"), with_gpus(8, installed=["flash_attn_interface"])
     )
-    journal.append(opening_event(msgspec.structs.replace(plan, seat=seat or plan.seat), folder))
-    journal.append(events.RunStarted(environment={"devices": [gpu.name for gpu in plan.gpus], "driver": "580"}))
+    queued = opening_event(msgspec.structs.replace(plan, seat=seat or plan.seat), folder)
+    return plan, [queued, events.RunStarted(environment={"devices": [gpu.name for gpu in plan.gpus], "driver": "580"})]
+
+
+def begin_run(journal, folder, *arguments, **settings):
+    plan, opening = opening_events(folder, *arguments, **settings)
+    for event in opening:
+        journal.append(event)
     return plan
 
 

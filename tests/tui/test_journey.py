@@ -1,88 +1,86 @@
-"""The dashboard, driven by keys."""
+"""The whole way through the dashboard, by keys, against real tiny runs."""
 
-import asyncio
+import re
 import subprocess
 import sys
 
-import pytest
+from runner.results.store import load_history
+from runner.supervisor.queue import tickets
+from tests.support.dashboard import dashboard
+from tests.support.program import call
+from tests.support.terminal import Terminal
 
-from runner import events
-from runner.results.journal import JournalWriter
-from runner.results.store import load_history, new_run_folder
-from runner.supervisor.queue import hold_ticket
-from tests.support.journals import MEMORY, begin_run, stored_run
-from tui.app import Dashboard
-from tui.widgets.row_table import RowTable
+RUN_S = 300
 
 
-def screen_text(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+async def test_pick_change_queue_quit_reopen_watch_compare_export(tmp_path):
+    async with dashboard() as user:
+        await user.sees("✓ tiny Wan", patience_s=RUN_S)
+        await user.press("o")
+        await user.find("repeats")
+        await user.press("enter", "2", "enter")
+        await user.sees("--preset wan_stock --repeats 2")
+        await user.press("escape", "space")
+        for name in ("wan_ring2", "wan_14b"):
+            await user.find(name)
+            await user.press("space")
+        await user.press("enter")
+        await user.sees("wan_stock · tiny", "2 queued")
+        await user.press("1", "tab", "end")
+        await user.sees("its device is taken by wan_stock")
+        await user.press("K")
+        await user.waits_for(lambda: [run.name for run in user.app.bench.follower.active][1] == "wan_14b")
+        await user.press("x")
+        await user.sees("cancelled")
+        await user.press("q")
+    assert tickets(), "the queue must outlive the dashboard"
+
+    async with dashboard() as user:
+        await user.sees("wan_ring2 · tiny", patience_s=RUN_S)
+        await user.sees("✓ ok", "check passed", "12/12", "ms of work a step", "RAM", "B baseline", patience_s=RUN_S)
+        await user.press("3")
+        await user.find("passed")
+        await user.press("space", "down", "b")
+        await user.sees("A wan_stock", "B wan_ring2", "PSNR", "ring_degree")
+        await user.press("e")
+        await user.answer(tmp_path / "out.md")
+        await user.is_told("Wrote")
+
+        await user.press("r")
+        await user.sees("starting workers")
+        await user.press("x", "y")
+        await user.sees("✗ cancelled")
+
+    outcomes = [(run.preset, run.status, run.settings["repeats"]) for run in load_history().results]
+    assert outcomes[::-1] == [
+        ("wan_stock", "ok", 2),
+        ("wan_ring2", "ok", 3),
+        ("wan_14b", "cancelled", 3),
+        ("wan_stock", "cancelled", 2),
+    ]
+    assert "Baseline wan_stock:" in (tmp_path / "out.md").read_text()
+    assert (tmp_path / "out-frames.png").is_file()
 
 
-async def until(pilot, text, patience_s=240):
-    async with asyncio.timeout(patience_s):
-        while text not in screen_text(pilot.app):
-            await pilot.pause(0.1)
+def test_a_run_survives_a_dropped_connection_and_the_shell_can_end_it(capsys):
+    with Terminal() as terminal:
+        terminal.seen_at("wan_stock")
+        terminal.press("\r")
+        terminal.seen_at("starting workers")
+        terminal.hang_up()
+        assert terminal.process.wait(60) == 129
+    assert len(tickets()) == 1
+    status, _, errors = call(capsys, "cancel", "wan_stock")
+    assert (status, "(wan_stock): cancelled" in errors, tickets()) == (0, True, [])
 
 
-async def move_to(pilot, name):
-    table = pilot.app.screen.query_one("#presets", RowTable)
-    await pilot.press("ctrl+home")
-    while table.current != name:
-        await pilot.press("down")
-
-
-async def test_from_two_presets_to_an_exported_comparison(home, tmp_path):
-    (home / "presets").mkdir()
-    for name, parent in (("a_plain", "wan_stock"), ("a_ring", "wan_ring2")):
-        (home / "presets" / f"{name}.toml").write_text(f"extends = '{parent}'\nsize = 'tiny'\nscope = 'denoise'")
-    async with Dashboard().run_test(size=(120, 40)) as pilot:
-        await until(pilot, "a_ring")
-        for name in ("a_plain", "a_ring"):
-            await move_to(pilot, name)
-            await pilot.press("space")
-        await pilot.press("enter")
-        await until(pilot, "1 queued")
-        await pilot.press("q")
-
-    async with Dashboard().run_test(size=(120, 40)) as pilot:
-        await until(pilot, "a_ring · tiny")
-        await until(pilot, "repeat 3: denoise took")
-        async with asyncio.timeout(60):
-            while pilot.app.follower.active:
-                await pilot.pause(0.1)
-        await pilot.press("3")
-        await until(pilot, "0 of 2 marked")
-        await pilot.press("space", "down", "b")
-        await until(pilot, "baseline")
-        await pilot.press("e", "ctrl+u", *str(tmp_path / "out.md"), "enter")
-        await pilot.pause()
-    assert [(run.status, run.world_size) for run in load_history().results] == [("ok", 2), ("ok", 1)]
-    assert "Baseline a_plain:" in (tmp_path / "out.md").read_text()
-
-
-@pytest.mark.parametrize("size", [(80, 24), (120, 40)])
-async def test_a_run_started_elsewhere_shows_live_with_its_gpu_and_recompiles(size):
-    folder = new_run_folder()
-    with JournalWriter(folder) as journal:
-        plan = begin_run(journal, folder, "wan_compile")
-        with hold_ticket(folder.name, plan):
-            async with Dashboard().run_test(size=size) as pilot:
-                journal.append(events.StepEnded(rank=0, repeat=0, step=0, ms=1637, memory=MEMORY))
-                journal.append(events.GpuSample(0, 99, 2**35, 2**36, 655, 700, 68, 1980, None, ["hardware thermal"]))
-                journal.append(events.Recompiled(0, "denoise", 0, 0, "forward", "size of [/x] changed"))
-                for text in ("1,637 ms a step", "655/700 W", "! hardware", "[/x]"):
-                    await until(pilot, text, 20)
-
-
-@pytest.mark.parametrize("size", [(1, 1), (20, 8), (250, 70)])
-async def test_no_size_crashes_it(size):
-    stored_run(name="[/odd]"), stored_run(status="failed", step_ms=[1])
-    async with Dashboard().run_test(size=size) as pilot:
-        for key in ("2", "3", "space", "down", "space", "]", "]", "1"):
-            await pilot.press(key)
-            await pilot.pause(0.25)
-        assert pilot.app.current_mode == "presets"
+def test_no_color_leaves_only_greys():
+    with Terminal(NO_COLOR="1") as terminal:
+        terminal.seen_at("Queue")
+        output = b"".join(piece for _, piece in terminal.received)
+    colors = set(re.findall(rb"[34]8;2;(\d+);(\d+);(\d+)", output))
+    assert [color for color in colors if len(set(color)) > 1] == []
+    assert not re.search(rb"[\[;](3[1-6]|9[1-6])m", re.sub(rb"[34]8;2;\d+;\d+;\d+", b"", output))
 
 
 def test_without_a_terminal_it_points_to_the_headless_program():

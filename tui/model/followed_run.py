@@ -79,7 +79,7 @@ class Replay(FollowedRun):
         self.speed = _SPEEDS[min(max(_SPEEDS.index(self.speed) + notches, 0), len(_SPEEDS) - 1)]
 
     def seek(self, share: float) -> None:
-        moment = self._end if share >= 1 else self._start + max(share, 0) * (self._end - self._start)
+        moment = self._end if share > 0.999 else self._start + max(share, 0) * (self._end - self._start)
         if moment < self._clock:
             self._rewind()
         self._play_until(moment)

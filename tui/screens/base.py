@@ -95,7 +95,7 @@ class MainScreen(Screen[None]):
 
 class DeckScreen(MainScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right_square_bracket", "turn(1)", "Tab", tooltip="Go to the next panel"),
+        Binding("right_square_bracket", "turn(1)", "Panel", tooltip="Go to the next panel"),
         Binding("left_square_bracket", "turn(-1)", "Back", tooltip="Go to the panel before", show=False),
         Binding("z", "zoom", "Zoom", tooltip="Give one panel the whole screen, or take it back"),
     ]

@@ -43,12 +43,12 @@ class LiveScreen(DeckScreen):
         Binding("x", "stop", "Stop", tooltip="Stop this run, and keep what it has measured"),
         Binding("p", "pause", "Pause", tooltip="Pause the replay, or go on"),
         Binding("plus", "speed(1)", "Faster", tooltip="Replay faster"),
-        Binding("minus", "speed(-1)", "Slower", tooltip="Replay slower", show=False),
+        Binding("minus", "speed(-1)", "Slower", tooltip="Replay slower"),
         Binding("full_stop", "seek(1)", "Skip", tooltip="Skip a tenth of the replay"),
-        Binding("comma", "seek(-1)", "Rewind", tooltip="Go back a tenth of the replay", show=False),
+        Binding("comma", "seek(-1)", "Rewind", tooltip="Go back a tenth of the replay"),
         Binding("n", "next_run", "Next run", tooltip="Show the next running or queued run"),
         Binding("i", "report", "Report", tooltip="Read the run's report, with its warnings"),
-        Binding("r", "again", "Again", tooltip="Run this again with the same settings", show=False),
+        Binding("r", "again", "Again", tooltip="Run this again with the same settings"),
         Binding("slash", "filter", "Search", tooltip="Search the whole log"),
         Binding("escape", "back", "Back", tooltip="End the search, the zoom or the replay", show=False),
     ]
@@ -57,7 +57,7 @@ class LiveScreen(DeckScreen):
         super().__init__(bench)
         self._status, self._devices = RunStatus(classes="beside-deck"), DevicePanel(classes="beside-deck")
         self._last_event = TextPanel(id="last-event")
-        self._steps, self._memory = Chart("steps"), Chart("memory")
+        self._steps, self._memory = Chart("steps"), Chart("memory", x_unit=" s")
         self._ranks, self._events, self._log = RankPanel(id="ranks"), EventPane(), LogPane()
         panels: dict[str, Widget] = {"Step time": self._steps, "Memory": self._memory, "Ranks": self._ranks}
         panels |= {"Events": self._events, "Log": self._log}
@@ -100,9 +100,9 @@ class LiveScreen(DeckScreen):
     def _show_run(self, run: FollowedRun) -> None:
         state, steps_total = run.state, progress(run.state).steps_total
         self._status.show_run(run, self._baseline)
-        self._steps.show(step_series(state, self._baseline, steps_total), steps_total, "ms by step")
+        self._steps.show(step_series(state, self._baseline, steps_total), steps_total, "ms")
         until_s = max((points[-1][0] for points in run.digest.memory.values() if points), default=1)
-        self._memory.show(memory_series(run, until_s), until_s, "GiB by s")
+        self._memory.show(memory_series(run, until_s), until_s, "GiB")
         self._ranks.show_run(run)
         self._devices.show_run(state)
         self._events.show(run.digest)

@@ -126,7 +126,7 @@ class PresetsScreen(MainScreen):
 
     def _describe(self, choice: Choice, in_full: bool = False) -> RenderableType:
         shelf = self.shelf
-        return describe(shelf.request([choice.key]), shelf.planned(choice.key), shelf.last_run(choice), in_full)
+        return describe(shelf.request([choice.key]), shelf.planned(choice.key), shelf.last_runs, in_full)
 
     @property
     def _choice(self) -> Choice | None:

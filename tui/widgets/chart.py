@@ -17,8 +17,9 @@ _DIM = Style(dim=True)
 
 
 class Chart(Widget, can_focus=True):
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, x_unit: str = "") -> None:
         super().__init__(id=id)
+        self._x_unit = x_unit
         self._series: list[Series] = []
         self._x_max = 1.0
         self._lines: list[list[Span]] = []
@@ -37,7 +38,7 @@ class Chart(Widget, can_focus=True):
             self.on_resize()
 
     def on_resize(self) -> None:
-        before, self._lines = self._lines, plot(self._series, self._x_max, *self.size) if self._series else []
+        before, self._lines = self._lines, plot(self._series, self._x_max, self._x_unit, *self.size)
         if self._lines != before:
             self.refresh()
 

@@ -28,14 +28,14 @@ class Series:
     joined: bool = True
 
 
-def plot(series: list[Series], x_max: float, width: int, height: int) -> list[list[Span]]:
+def plot(series: list[Series], x_max: float, x_unit: str, width: int, height: int) -> list[list[Span]]:
     """Later series are drawn over earlier ones."""
     x_max = max(x_max, 1)
     y_max = max((y for one in series for _, y in one.points), default=0) * _HEADROOM or 1
     y_ticks = _ticks(y_max, max(height // 2, 2))
     margin = max(len(_label(y)) for y in y_ticks)
     columns, rows = width - margin - 1, height - 1
-    if columns < 2 or rows < 1:
+    if not series or columns < 2 or rows < 1:
         return []
 
     def dot(x: float, y: float) -> tuple[int, int]:
@@ -53,7 +53,7 @@ def plot(series: list[Series], x_max: float, width: int, height: int) -> list[li
         [(f"{labels.get(row, ''):>{margin}}{'┤' if row in labels else '│'}", AXIS), *_joined(cells[row])]
         for row in range(rows)
     ]
-    return [*lines, [(" " * margin + _x_axis(x_max, columns), AXIS)]]
+    return [*lines, [(" " * margin + _x_axis(x_max, x_unit, columns), AXIS)]]
 
 
 def _draw_line(cells: list[list[Span]], places: list[tuple[int, int]], color: str) -> None:
@@ -80,11 +80,11 @@ def _joined(cells: list[Span]) -> list[Span]:
     return [("".join(text for text, _ in run), color) for color, run in groupby(cells, key=lambda cell: cell[1])]
 
 
-def _x_axis(x_max: float, columns: int) -> str:
+def _x_axis(x_max: float, unit: str, columns: int) -> str:
     axis = "─" * columns
     for x in _ticks(x_max, max(columns // _CELLS_A_TICK, 1))[1:]:
         if x == int(x):
-            text = _label(x)
+            text = _label(x) + unit
             start = min(round(x / x_max * (columns - 1)) - len(text) // 2, columns - len(text))
             axis = axis[:start] + text + axis[start + len(text) :] if start >= 0 else axis
     return "└" + axis

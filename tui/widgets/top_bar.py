@@ -38,6 +38,6 @@ class TopBar(Horizontal):
         if active:
             now = progress(active[0].state)
             parts = [active[0].name] * (self.size.width >= 100) + [f"{now.steps_done}/{now.steps_total}"]
-            parts += [f"{clock(now.seconds_left)} left"] * (now.seconds_left is not None)
+            parts += [f"{clock(now.seconds_left)} left"] * bool(now.seconds_left)
             parts += [f"{len(active) - 1} queued"] * (len(active) > 1)
         self.query_one(TextPanel).show(plain("  ".join(parts)))

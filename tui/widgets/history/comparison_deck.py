@@ -73,7 +73,7 @@ class ComparisonDeck(Deck):
                 )
                 for (place, row), color in zip(enumerate(subject.rows), cycle(SERIES_COLORS))
             ]
-            self._chart.show(series, max(len(one.points) for one in series), "ms by step")
+            self._chart.show(series, max(len(one.points) for one in series), "ms")
 
     def _content(self, name: str, comparison: Comparison) -> RenderableType:
         page = self._pages[name]

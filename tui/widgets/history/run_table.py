@@ -53,7 +53,7 @@ def searchable(run: Listing) -> tuple[str, ...]:
 
 
 def run_cells(run: Listing) -> list[Cell]:
-    warnings = [f"! {len(run.warnings)} warning{'s' * (len(run.warnings) > 1)}"] * bool(run.warnings)
+    warnings = [f"{len(run.warnings)} warning{'s' * (len(run.warnings) > 1)}"] * bool(run.warnings)
     labels = ["tiny"] if "tiny" in run.labels else run.labels
     return [
         time.strftime("%m-%d %H:%M", time.localtime(run.created_at)),
@@ -62,7 +62,7 @@ def run_cells(run: Listing) -> list[Cell]:
         number(run.total_s),
         number(run.median_step_ms),
         gib(run.peak_memory_bytes),
-        (outcome(run), _STYLES.get(outcome(run), "none")),
+        (outcome(run) + " !" * bool(run.warnings), _STYLES.get(outcome(run), "none")),
         ", ".join(filter(None, [*labels, *warnings, flags_of(run.command)])),
     ]
 

@@ -17,8 +17,7 @@ from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title
 
 # Each stage of the trail, and the phases that belong to it.
 _STAGES = {
-    "start": ("start",),
-    "load": ("load", "reference", "options"),
+    "load": ("start", "load", "reference", "options"),
     "warm-up": ("warmup",),
     "encode": ("encode",),
     "denoise": ("denoise",),
@@ -109,7 +108,7 @@ def _figures(state: RunState, baseline: Result | None) -> Text:
     recompiles = [event for event in state.compile_events if isinstance(event, events.Recompiled)]
     is_alarming = any(event.repeat is not None for event in recompiles)
     parts = [Text(f"{number(state.median_step_ms())} ms a step")]
-    parts += [plain(f"{baseline.name} {number(baseline.median_step_ms)}")] if baseline else []
+    parts += [plain(f"({baseline.name} {number(baseline.median_step_ms)})")] if baseline else []
     parts += [Text(memory_now(state) or f"{UNKNOWN} GiB")]
     if recompiles or state.effective["compile_mode"] != "none":
         parts += [Text(f"recompiles {len(recompiles)}{' (!)' * is_alarming}", "bold yellow" * is_alarming)]

@@ -34,5 +34,5 @@ def memory_series(run: FollowedRun, until_s: float) -> list[Series]:
     return [
         Series("limit", limit, "error", "L"),
         Series("reserved", memory["reserved_bytes"], "accent", "r"),
-        Series("used", memory["allocated_bytes"], "primary", "u"),
+        Series("allocated", memory["allocated_bytes"], "primary", "a"),
     ]

@@ -1,7 +1,7 @@
 """What a preset or a suite would do on this machine."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -14,7 +14,7 @@ from runner.results.text import gib, number, value_text
 from runner.settings.resolve import merge
 from runner.settings.schedule import Schedule
 from runner.settings.schema import DEFAULTS, SETTINGS, WORKLOAD
-from runner.settings.values import Values, as_text, flags_of
+from runner.settings.values import Values, as_text, canonical, flags_of
 from runner.supervisor.launch import torchrun_command
 from tui.model.choices import Choice
 from tui.model.request import Request
@@ -38,7 +38,9 @@ def summary(choice: Choice, changes: Values) -> str:
     return " ".join(words)
 
 
-def describe(request: Request, planned: Schedule | None, last: Listing | None, in_full: bool = False) -> RenderableType:
+def describe(
+    request: Request, planned: Schedule | None, last_runs: Mapping[str, Listing], in_full: bool = False
+) -> RenderableType:
     """`planned` is None while the machine is being probed. What matters most comes first, for small screens."""
     choice = request.choices[0]
     if choice.suite is None:
@@ -46,7 +48,7 @@ def describe(request: Request, planned: Schedule | None, last: Listing | None, i
     parts: list[RenderableType] = [plain(choice.suite.description)] * bool(choice.suite.description)
     parts += _fitness(choice, planned)
     parts.append(plain(f"$ {request.command}", "cyan"))
-    if last:
+    if choice.kind == "preset" and (last := last_runs.get(canonical(choice.name))):
         parts.append(plain(f"Last run: {_last_result(last)}"))
     if planned:
         parts += [plain(f"! {one}", "yellow") for one in dict.fromkeys(n for p in planned.plans for n in p.notices)]
@@ -58,9 +60,13 @@ def describe(request: Request, planned: Schedule | None, last: Listing | None, i
     if rows:
         parts += [Text(), draw_table(Table(["Differs from stock", "Here", "Stock"], rows))]
     if choice.kind == "suite" and planned:
-        members = [[plan.name, "yes"] for plan in planned.plans if plan.seat.round == 0]
-        members += [[one.name, f"no: {one.reason}"] for one in planned.skipped]
-        parts += [Text(), draw_table(Table(["Member", "Runs here"], members))]
+        members = [
+            [plan.name, _last_result(last) if (last := last_runs.get(canonical(plan.preset))) else "none yet"]
+            for plan in planned.plans
+            if plan.seat.round == 0
+        ]
+        members += [[one.name, f"✗ {one.reason}"] for one in planned.skipped]
+        parts += [Text(), draw_table(Table(["Member", "Last run"], members))]
     if in_full and planned and planned.plans:
         command = shlex.join(torchrun_command(planned.plans[0], Path("TEMP")))
         parts += [Text(), plain(f"torchrun, with TEMP a folder made for the run:\n{command}", "dim")]

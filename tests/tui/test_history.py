@@ -1,0 +1,122 @@
+"""The history screen, on stored runs."""
+
+from pathlib import Path
+
+from runner import events
+from runner.results.store import RESULT, find_run, load_history
+from tests.support.dashboard import copy_examples, dashboard
+from tests.support.journals import FAILED, live_run, stored_run, with_output
+from tests.support.machines import NO_GPU
+
+
+def order_of(user, *names):
+    table = user.text.partition("marked")[0]
+    return sorted((name for name in names if name in table), key=table.index)
+
+
+async def test_sorting_gives_a_failed_run_no_rank_and_the_filter_takes_several_words():
+    stored_run(name="slow", step_ms=[300])
+    stored_run(name="wrong", step_ms=[1], status="failed", extra=[FAILED])
+    stored_run(name="quick", step_ms=[100])
+    names = ("slow", "wrong", "quick")
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.click_on("Step, ms")
+        await user.waits_for(lambda: order_of(user, *names) == ["quick", "slow", "wrong"])
+        await user.press("S")
+        await user.waits_for(lambda: order_of(user, *names) == ["slow", "quick", "wrong"])
+        await user.find("PASSED slo")
+        await user.waits_for(lambda: order_of(user, *names) == ["slow"])
+
+
+async def test_a_label_is_kept_beside_the_result_and_stays_text():
+    run = stored_run()
+    before = Path(run.folder, RESULT).read_bytes()
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.sees("of 1 marked")
+        await user.press("l")
+        await user.answer("[b]新 a|b")
+        await user.sees("wan_stock ([b]新 a|b)")
+        await user.press("y")
+        await user.waits_for(lambda: r"\[b\]新 a\|b" in user.app.clipboard)
+    assert (find_run(run.id).label, Path(run.folder, RESULT).read_bytes()) == ("[b]新 a|b", before)
+
+
+async def test_deleting_asks_first_and_spares_a_live_run():
+    kept, doomed = stored_run(name="kept"), stored_run(name="doomed")
+    with live_run() as (_, going):
+        async with dashboard(NO_GPU) as user:
+            await user.press("3")
+            await user.sees("of 3 marked")
+            await user.press("space", "down", "space", "d")
+            await user.sees("Delete 2 runs", doomed.id)
+            await user.press("enter")
+            assert len(load_history().results) == 3
+            await user.press("d")
+            await user.sees("Delete 2 runs")
+            await user.press("y")
+            await user.is_told("has not ended")
+            await user.sees("of 2 marked")
+        assert {run.id for run in load_history().results} == {kept.id, going.name}
+
+
+async def test_a_damaged_run_shows_why_and_hides_no_other():
+    stored_run(name="sound")
+    Path(stored_run().folder, RESULT).write_text('{"format": 1')
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.sees("sound", "unreadable")
+        await user.press("end", "space", "b", "l", "e")
+        await user.sees("✗ The run in")
+
+
+async def test_every_panel_of_a_comparison_by_mouse():
+    kernels = [events.KernelTime("flash_fwd", 30, 900), events.KernelTime("nvjet_gemm", 90, 300)]
+    profiled = [events.Profiled(0, "trace", 3, 1500, kernels)]
+    with_output(stored_run(extra=profiled), 1, 10)
+    with_output(stored_run("wan_fast", step_ms=[50] * 3), 1.1, 200)
+    async with dashboard(NO_GPU) as user:
+        await user.click_on("3 History")
+        await user.sees("of 2 marked")
+        for name in ("wan_stock ", "wan_fast "):
+            await user.pilot.click(offset=(2, user.text.splitlines().index(user.line_with(f"  {name}"))))
+        await user.sees("wan_fast is faster than wan_stock", "compile_mode")
+        for tab, texts in {
+            "Steps": ["A wan_stock  B wan_fast"],
+            "Phases": ["denoise 0.500", "A wan_stock: 4.00 s"],
+            "Kernels": ["attention 300", "flash_fwd", "B wan_fast: not measured"],
+            "Frames": ["▀▀▀▀ ▀▀▀▀"],
+        }.items():
+            await user.click_on(tab)
+            await user.sees(*texts)
+        assert {(10, 10, 10), (200, 200, 200)} <= {
+            one.style.color.triplet for strip in user.strips for one in strip if "▀" in one.text
+        }
+        await user.press("G")
+        await user.answer("3%")
+        await user.sees("wan_fast passes")
+
+
+async def test_more_runs_than_fit_slide_past_the_baseline():
+    for index in range(6):
+        stored_run(name=f"run{index}")
+    async with dashboard(NO_GPU, (80, 24)) as user:
+        await user.press("3")
+        await user.sees("of 6 marked")
+        await user.press(*["space", "down"] * 6)
+        await user.sees("3 of 6 runs", "A run5", "B run4")
+        await user.press("left")
+        await user.sees("A run5", "F run0")
+
+
+async def test_a_diagnosis_shows_and_a_gpu_run_is_not_run_again_on_the_cpu(started):
+    copy_examples()
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.sees("of 6 marked")
+        await user.find("diagnosis")
+        await user.sees("Use --trim_text", "key-only mask")
+        await user.press("r")
+        await user.is_told("ran on cuda, which this machine lacks")
+    assert started == []

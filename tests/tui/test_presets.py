@@ -1,0 +1,130 @@
+"""The presets screen and its form, with a stand-in for the GPUs."""
+
+import shlex
+
+from runner.cli.flags import Parser, overrides_from
+from runner.cli.run import add_run_flags
+from runner.settings.presets import load_preset
+from runner.settings.resolve import merge
+from tests.support.dashboard import dashboard
+from tests.support.machines import NO_GPU, with_gpus
+
+
+def write_preset(home, name, text):
+    (home / "presets").mkdir(exist_ok=True)
+    (home / "presets" / f"{name}.toml").write_text(text)
+
+
+async def test_two_keys_start_a_run_without_a_download(started):
+    async with dashboard(with_gpus()) as user:
+        await user.press("enter")
+        await user.sees("is not downloaded yet", "Download it")
+        await user.press("enter")
+        await user.waits_for(lambda: started)
+    assert [(plan.preset, plan.actual.weights, plan.actual.size) for plan in started] == [
+        ("wan_stock", "random", "full")
+    ]
+
+
+async def test_a_preset_that_cannot_run_offers_what_can(started):
+    async with dashboard(with_gpus()) as user:
+        await user.find("wan_ulysses4")
+        await user.sees("✗ 4 ranks need 4 GPUs")
+        await user.press("enter")
+        await user.sees("All ranks on one GPU", "The tiny size")
+        assert "Random weights:" not in user.text
+        await user.press("down", "enter")
+        await user.waits_for(lambda: started)
+    assert (started[0].actual.size, started[0].actual.world_size) == ("tiny", 4)
+
+
+async def test_a_suite_runs_in_rounds_on_the_chosen_gpus(started):
+    async with dashboard(with_gpus(4)) as user:
+        await user.find("suite vace")
+        await user.press("w", "g")
+        await user.sees("Space ticks")
+        await user.press("down", "space", "down", "down", "space", "enter", "n")
+        await user.answer(2)
+        await user.sees("GPUs 1,3, 2 rounds")
+        await user.press("enter")
+        await user.waits_for(lambda: started)
+    assert [plan.actual.gpus for plan in started] == [(1,), (1, 3), (1, 3)] * 2
+    assert len({plan.seat.group for plan in started}) == 1
+
+
+async def test_the_form_validates_as_you_type_and_saves_a_preset(home):
+    async with dashboard(with_gpus(), (80, 24)) as user:
+        await user.press("o")
+        await user.find("num_frames")
+        await user.press("enter", "x")
+        await user.sees("✗ num_frames cannot be 'x'")
+        await user.press("enter", "backspace", "5", "0")
+        await user.sees("Use 49 or")
+        await user.press("backspace", "3", "enter")
+        await user.sees("✓ This can run here")
+        await user.find("offload")
+        await user.press("enter", "down", "enter")
+        await user.find("tf32")
+        await user.press("space")
+        await user.find("seed")
+        await user.press("enter", "7", "escape", "s")
+        await user.answer("../evil")
+        await user.sees("A name has")
+        await user.answer("Mine")
+        await user.sees("─ Mine ─")
+    saved = load_preset("mine")
+    assert saved.layers[-1] == {"num_frames": 53, "offload": "model", "tf32": True}
+    assert merge(saved.layers)["seed"] == 31337
+
+
+async def test_saving_rewrites_only_the_presets_own_file(home):
+    write_preset(home, "base", 'extends = "wan_eager"\ncompile_mode = "default"\ninductor_flags = true\nseed = 5')
+    write_preset(home, "other", "seed = 1")
+    async with dashboard(with_gpus()) as user:
+        await user.find("base")
+        await user.press("o")
+        await user.find("compile_mode")
+        await user.press("enter", "up", "enter", "s")
+        await user.answer("other")
+        await user.sees("You have a preset other already")
+        await user.answer("base")
+        await user.sees("Rewrite")
+        await user.press("y")
+        await user.is_told("Saved")
+    assert load_preset("base").layers[-1] == {"compile_mode": "none", "seed": 5}
+    assert merge(load_preset("base").layers)["fuse_qkv"]
+
+
+async def test_the_copied_command_means_what_the_screen_would_run(started):
+    prompt = "-a 'b' $(c) [/d]"
+    async with dashboard(with_gpus()) as user:
+        await user.press("w", "o")
+        await user.find("prompt")
+        await user.press("enter", *prompt, "enter", "escape", "y", "enter")
+        await user.waits_for(lambda: started)
+        arguments = add_run_flags(Parser("", "")).parse(shlex.split(user.app.clipboard)[3:])
+    assert overrides_from(arguments) == {"weights": "random", "prompt": prompt}
+    assert started[0].actual.prompt == prompt
+
+
+async def test_a_broken_file_hides_nothing_and_is_picked_up_when_mended(home):
+    write_preset(home, "[red]odd", "num_frame = 3")
+    async with dashboard(NO_GPU) as user:
+        await user.sees("wan_fast", "1 broken")
+        await user.press("end")
+        await user.sees("[red]odd", "invalid", "num_frames?")
+        await user.press("o", "i", "escape", "y", "enter")
+        await user.is_told("num_frame")
+        write_preset(home, "[red]odd", "num_frames = 5")
+        await user.stops_seeing("1 broken")
+
+
+async def test_a_file_from_elsewhere_can_be_opened_and_diagnosed(tmp_path, started):
+    (tmp_path / "far.toml").write_text('extends = "hunyuan_trim"')
+    async with dashboard(NO_GPU) as user:
+        await user.press("O")
+        await user.answer(tmp_path / "far.toml")
+        await user.sees("─ far ─")
+        await user.press("a")
+        await user.waits_for(lambda: started)
+    assert (started[0].preset, started[0].actual.scope) == ("far", "attention")
