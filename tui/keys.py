@@ -38,7 +38,7 @@ def help_page(app: App[Any]) -> RenderableType:
         title = "Everywhere" if node is app else getattr(node, "border_title", None) or "This screen"
         table.add_row("", Text(str(title), "bold underline"))
         for bindings in by_action.values():
-            table.add_row(Text(" ".join(map(app.get_key_display, bindings))), Text(bindings[0].tooltip))
+            table.add_row(Text(" ".join(map(app.get_key_display, bindings))), Text(bindings[-1].tooltip))
         table.add_row()
     return Group(table, Text(_MOUSE, "dim"))
 
@@ -46,7 +46,7 @@ def help_page(app: App[Any]) -> RenderableType:
 def commands(app: App[Any], screen: Screen[Any]) -> Iterator[SystemCommand]:
     """Only those that apply now."""
     for node, by_action in documented_bindings(screen):
-        for action, (binding, *_) in by_action.items():
+        for action, (*_, binding) in by_action.items():
             name, _, _ = action.removeprefix("screen.").partition("(")
             if name != "command_palette" and (node is app or screen.check_action(name, ())):
                 run = partial(app.run_action, action, node)

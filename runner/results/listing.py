@@ -58,6 +58,11 @@ class Listing(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return f"{self.preset} {self.variant}".strip()
 
+    @property
+    def kind(self) -> str:
+        """The gravest of `labels`, in one word."""
+        return next((one.split()[0] for one in ("tiny", "shared GPU", *self.labels) if one in self.labels), "")
+
 
 @dataclass(frozen=True)
 class Unreadable:

@@ -89,3 +89,9 @@ def test_every_value_survives_being_written_as_text():
     values = {name: setting.default for name, setting in SETTINGS.items() if setting.default is not None}
     values |= {"gpus": (2, 3), "env": {"A": "x y", "B": "it's"}}
     assert parse_values({name: as_text(value) for name, value in values.items()}, "test") == values
+
+
+def test_an_empty_file_is_refused_and_not_taken_for_the_default_model(tmp_path):
+    (tmp_path / "empty.toml").write_text("# nothing\n")
+    with pytest.raises(Refusal, match="has no settings"):
+        load_preset(str(tmp_path / "empty.toml"))

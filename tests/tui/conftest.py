@@ -20,6 +20,6 @@ def started(monkeypatch):
         plans.extend(some)
         return []
 
-    for module in ("base", "presets"):
+    for module in ("base", "starting"):
         monkeypatch.setattr(f"tui.screens.{module}.start_detached", start)
     return plans

@@ -20,7 +20,7 @@ async def test_a_run_started_elsewhere_shows_with_its_baseline_gpu_and_recompile
             journal.append(gpu_sample(0, reasons=["hardware thermal"]))
             journal.append(events.Recompiled(0, "denoise", 0, 0, "forward", "[/x] changed"))
             await user.sees("1,637 ms a step", "(wan_stock 2,459)", "recompiles 1 (!)", "R recompile", "L limit")
-            await user.sees("655/700 W", "! hardware thermal", "[/x]")
+            await user.sees("655/700 W", "! too hot", "GPU 0: hardware thermal", "[/x]")
             await user.press("3")
             await user.find("wan_eager")
             await user.press("b", "2")

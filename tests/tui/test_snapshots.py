@@ -76,7 +76,7 @@ async def ranks(user):
 async def history(user):
     await user.press("3")
     await user.sees("of 7 marked")
-    await user.press("down", "down", "space", "down", "b")
+    await user.press("down", "space", "down", "b")
 
 
 async def keys(user):

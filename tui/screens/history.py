@@ -1,7 +1,6 @@
 """Past runs: find them, compare them, and export the comparison."""
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
@@ -19,10 +18,11 @@ from runner.results.entry import into_entries
 from runner.results.exports.formats import FORMATS
 from runner.results.gate import rule_on_speed
 from runner.results.listing import Listing
-from runner.results.store import delete_run, open_run, read_label, set_label
+from runner.results.store import open_run
 from runner.results.terminal import plain
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
+from tui.screens import housekeeping
 from tui.screens.base import DeckScreen
 from tui.screens.dialogs import Ask, Reader, typed_number
 from tui.screens.exporting import export_to_file
@@ -83,6 +83,7 @@ class HistoryScreen(DeckScreen):
             self._runs = {run.folder: run for run in listings}
             self._cells = {run.folder: run_cells(run) for run in listings}
             self._marked = [key for key in self._marked if key in self._runs]
+            self.refresh_bindings()
             self._show_rows()
         self._deck.draw()
 
@@ -206,30 +207,14 @@ class HistoryScreen(DeckScreen):
 
     @work
     async def action_label(self) -> None:
-        if (key := self._table.current) in self._runs:
-            question = Ask(f"Label for {self._runs[key].name}; empty removes it", str, read_label(Path(key)))
-            if (label := await self.app.push_screen_wait(question)) is not None:
-                await self._change_runs([partial(set_label, Path(key), label)])
+        if run := self._runs.get(self._table.current or ""):
+            await housekeeping.label(self, run)
 
     @work
     async def action_delete(self) -> None:
-        folders = [Path(key) for key in self._marked or self._selection()]
-        names = [f"  {folder.name}  {run.name if (run := self._runs.get(str(folder))) else ''}" for folder in folders]
-        question = "\n".join(
-            [f"Delete {len(folders)} run{'s' * (len(folders) > 1)} for good?", *names[:8], *["  …"] * (len(names) > 8)]
-        )
-        if folders and await self.confirm(question):
-            await self._change_runs([partial(delete_run, folder) for folder in folders])
-            for folder in folders:
-                self.bench.follower.forget(folder)
-
-    async def _change_runs(self, changes: list[Callable[[], None]]) -> None:
-        for change in changes:
-            try:
-                await asyncio.to_thread(change)
-            except Refusal as refusal:
-                self.complain(refusal)
-        await asyncio.to_thread(self.bench.list_runs)
+        if keys := self._marked or self._selection():
+            names = {Path(key): self._runs[key].name if key in self._runs else "" for key in keys}
+            await housekeeping.delete(self, names)
 
     @work
     async def action_export(self, format_name: str | None = None) -> None:

@@ -1,34 +1,28 @@
 """Pick presets, change them, and queue them."""
 
 import asyncio
-import os
-import shlex
-import subprocess
 from functools import partial
-from pathlib import Path
 
 from rich.console import RenderableType
 from textual import on, work
-from textual.app import ComposeResult, SuspendNotSupported
+from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widgets import Input
 
 from runner.errors import Refusal
-from runner.home import SHIPPED_PRESETS
-from runner.settings.presets import preset_files, read_toml
-from runner.settings.schedule import Schedule
-from runner.settings.suites import MAX_RUNS, suite_files
+from runner.settings.suites import MAX_RUNS
 from runner.settings.values import Values, as_text, canonical
-from runner.supervisor.detached import start_detached
 from runner.supervisor.queue import request_cancel
-from tui.model.choices import Choice, Kind, user_files_stamp
+from tui.model.choices import Choice, user_files_stamp
 from tui.model.gpu_menu import describe_gpus
-from tui.model.request import Offer, Request, plan_or_offer
+from tui.model.request import Request
 from tui.model.shelf import Shelf
 from tui.model.workbench import Workbench
 from tui.screens.base import MainScreen
-from tui.screens.dialogs import Ask, Pick, PickSeveral, Reader, typed_number, typed_path
+from tui.screens.dialogs import Ask, PickSeveral, Reader, typed_number
 from tui.screens.form import SettingsForm
+from tui.screens.preset_files import edit_file, typed_file
+from tui.screens.starting import start
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.presets.detail import describe, summary
 from tui.widgets.presets.preset_table import PresetTable, preset_cells
@@ -211,26 +205,15 @@ class PresetsScreen(MainScreen):
 
     @work
     async def action_open_file(self) -> None:
-        if opened := await self.app.push_screen_wait(Ask("Path of a preset or a suite", _toml_file)):
+        if opened := await self.app.push_screen_wait(Ask("Path of a preset or a suite", typed_file)):
             self.shelf.opened.append(opened)
             self._read_files()
             self._table.go_to(":".join(opened))
 
     def action_edit(self) -> None:
-        if (choice := self._choice) is None:
-            return
-        path = (preset_files() if choice.kind == "preset" else suite_files()).get(
-            choice.reference, Path(choice.reference)
-        )
-        if path.is_relative_to(SHIPPED_PRESETS):
-            self.tell("This one ships with vidbench. Press o to change it, and save it as your own.")
-            return
-        try:
-            with self.app.suspend():
-                subprocess.run([*shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"), path])
-        except (OSError, ValueError, SuspendNotSupported) as error:
-            self.complain(f"The editor did not start: {error}. Set EDITOR.")
-        self._read_files()
+        if choice := self._choice:
+            edit_file(self, choice)
+            self._read_files()
 
     def action_start(self, changes: Values | None = None) -> None:
         if keys := self._selection():
@@ -243,27 +226,9 @@ class PresetsScreen(MainScreen):
 
     @work
     async def _start(self, request: Request) -> None:
-        def queue_or_offer() -> tuple[Schedule, list[Path]] | Offer:
-            outcome = plan_or_offer(request.read_again(), self.bench.machine())
-            return outcome if isinstance(outcome, Offer) else (outcome, start_detached(outcome.plans))
-
         if any(self.shelf.planned(choice.key) is None for choice in request.choices):
             self.tell("Checking what this machine can run. The run follows.")
-        try:
-            outcome = await asyncio.to_thread(queue_or_offer)
-        except Refusal as refusal:
-            self.complain(refusal)
-            return
-        if isinstance(outcome, Offer):
-            if (way := await self.app.push_screen_wait(Pick(outcome.reason, list(outcome.ways)))) is None:
-                return
-            planned = outcome.ways[way]
-            self.enqueue(partial(start_detached, planned.plans))
-        else:
-            planned = outcome[0]
-            self.show_queued(outcome[1])
-        if planned.skipped:
-            self.complain(f"Skipped {', '.join(one.name for one in planned.skipped)}. {planned.skipped[0].reason}")
+        await start(self, request)
 
     def action_watch(self) -> None:
         if run := self._queue.run:
@@ -284,10 +249,3 @@ class PresetsScreen(MainScreen):
             for run in reversed(waiting):
                 if run.state.status == "queued":
                     request_cancel(run.folder.name)
-
-
-def _toml_file(typed: str) -> tuple[Kind, str]:
-    path = typed_path(typed)
-    if not path.is_file():
-        raise Refusal("There is no such file.")
-    return "suite" if "presets" in map(canonical, read_toml(path)) else "preset", str(path)

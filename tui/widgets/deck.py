@@ -20,7 +20,7 @@ class Deck(Container):
         self._panels, self._pinned = panels, pinned
         self._absent: Collection[str] = ()
         self._current = next(iter(panels))
-        self._front = self._current
+        self._front = self._chosen_tab = self._current
         self.zoomed = False
 
     def on_mount(self) -> None:
@@ -46,7 +46,7 @@ class Deck(Container):
 
     def action_open(self, name: str) -> None:
         had_focus = self.has_focus_within or self.screen.focused is None
-        self._current = name
+        self._current = self._chosen_tab = name
         self._show_panels()
         if had_focus:
             self._panels[name].focus()
@@ -59,7 +59,7 @@ class Deck(Container):
 
     def _show_panels(self) -> None:
         tabs = self._tabs()
-        self._front = next((name for name in (self._current, self._front, *tabs) if name in tabs), "")
+        self._front = next((name for name in (self._current, self._chosen_tab, *tabs) if name in tabs), "")
         self.set_class(self._is_roomy(), "-roomy")
         for name, panel in self._panels.items():
             panel.display = name == self._front or name not in (*tabs, *self._absent)

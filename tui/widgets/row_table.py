@@ -153,7 +153,7 @@ class RowTable(ScrollView, can_focus=True):
         """Each column in view, with its index, its first cell and its width."""
         placed, start, room = [], _MARK_CELLS, self.scrollable_content_region.width
         for index, (column, wanted) in enumerate(zip(self.columns, self._widths, strict=True)):
-            if self.size.width < column.from_width:
+            if self.size.width < column.from_width or not wanted:
                 continue
             width = min(wanted, room - start)
             if width < wanted and (column.is_number or width < _LEAST_CUT_CELLS):

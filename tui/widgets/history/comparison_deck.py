@@ -41,7 +41,7 @@ class ComparisonDeck(Deck):
             "Steps": any(run.step_ms for run in runs),
             "Phases": any(run.total_s for run in runs),
             "Kernels": any(run.profile for run in runs),
-            "Attention": any(run.diagnosis for run in runs),
+            "Attention": len(runs) > 1 and any(run.diagnosis for run in runs),
             "Frames": isinstance(subject, Comparison) and bool(drawings.videos(subject)),
         }
         self.leave_out([name for name, holds in has.items() if not holds])

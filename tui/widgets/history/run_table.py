@@ -10,13 +10,14 @@ from runner.settings.values import flags_of
 from tui.widgets.row_table import Cell, Column, Row
 
 COLUMNS = (
-    Column("When"),
     Column("Preset", limit=30),
+    Column(""),
     Column("Ranks", is_number=True, from_width=100),
     Column("Total, s", is_number=True),
     Column("Step, ms", is_number=True),
     Column("GiB", is_number=True, from_width=100),
     Column("Result"),
+    Column("When", is_number=True),
     Column("Notes"),
 )
 ORDERS: dict[str, Callable[[Listing], Any]] = {
@@ -54,18 +55,18 @@ def searchable(run: Listing) -> tuple[str, ...]:
 
 def run_cells(run: Listing) -> list[Cell]:
     warnings = [f"{len(run.warnings)} warning{'s' * (len(run.warnings) > 1)}"] * bool(run.warnings)
-    labels = ["tiny"] if "tiny" in run.labels else run.labels
     return [
-        time.strftime("%m-%d %H:%M", time.localtime(run.created_at)),
         f"{run.name} ({run.label})" if run.label else run.name,
+        (run.kind, "dim"),
         str(run.world_size),
         number(run.total_s),
         number(run.median_step_ms),
         gib(run.peak_memory_bytes),
         (outcome(run) + " !" * bool(run.warnings), _STYLES.get(outcome(run), "none")),
-        ", ".join(filter(None, [*labels, *warnings, flags_of(run.command)])),
+        time.strftime("%m-%d %H:%M", time.localtime(run.created_at)),
+        ", ".join(filter(None, [*warnings, flags_of(run.command)])),
     ]
 
 
 def unreadable_row(broken: Unreadable) -> Row:
-    return Row(broken.folder, ["", broken.folder.rpartition("/")[2], "", "", "", "", ("unreadable", "red"), ""])
+    return Row(broken.folder, [broken.folder.rpartition("/")[2], *[""] * 5, ("unreadable", "red"), "", ""])

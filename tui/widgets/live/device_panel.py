@@ -15,6 +15,7 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _HISTORY_S = 60
 _WIDTH_WITHOUT_BARS = 64
 _READINGS_A_SECOND = 4
+_SHORT_WORDS = {"hardware thermal": "too hot (hw)", "software thermal": "too hot", "hardware slowdown": "slowed (hw)"}
 
 
 class DevicePanel(TextPanel):
@@ -32,7 +33,7 @@ class DevicePanel(TextPanel):
 
 def _gpu_row(samples: list[GpuSample], history_cells: int, bar_cells: int) -> Text:
     now = samples[-1]
-    alarms = troubles(now)
+    alarms = [_SHORT_WORDS.get(one, one) for one in troubles(now)]
     return Text.assemble(
         f"{now.gpu} {_reading(now.utilization_percent, 3)}% ",
         (_history([one.utilization_percent for one in samples], _READINGS_A_SECOND, history_cells), "green"),

@@ -4,6 +4,7 @@ from statistics import median
 
 from rich.text import Text
 
+from runner.results.state import RunState
 from runner.results.text import number
 from runner.results.validity import STRAGGLING
 from tui.model.followed_run import FollowedRun
@@ -17,19 +18,28 @@ class RankPanel(ScrollPanel):
     def show_run(self, run: FollowedRun) -> None:
         if not self.display:
             return
-        ranks = dict(sorted(run.state.ranks.items()))
-        busy = {index: median(rank.busy_ms[-_STEPS_LOOKED_AT:]) for index, rank in ranks.items() if rank.busy_ms}
-        cells = max(self.size.width - _WIDTH_WITHOUT_BAR, 0)
-        lines = [
-            _row(index, busy, cells) if index in busy else Text(f"{index:2} {rank.phase}", "dim")
-            for index, rank in ranks.items()
-        ]
+        busy, leads = _busy_ms(run.state), stragglers(run.state)
+        cells, longest = max(self.size.width - _WIDTH_WITHOUT_BAR, 0), max([*busy.values(), 1e-9])
+        lines = []
+        for index, rank in sorted(run.state.ranks.items()):
+            if index not in busy:
+                lines.append(Text(f"{index:2} {rank.phase}", "dim"))
+                continue
+            line = f"{index:2} {bar(busy[index] / longest, cells)} {number(busy[index]):>6}"
+            lines.append(Text(f"{line} ! {leads[index]:+.0%}", "bold red") if index in leads else Text(line))
         self.show(unwrapped(lines or [Text("No rank has started.", "dim")]))
-        set_subtitle(self, "ms of work a step" if run.digest.waits_are_measured else "ms a step, waits included")
+        set_subtitle(self, "ms of work a step" if run.digest.waits_are_measured else "ms, waits included")
 
 
-def _row(rank: int, busy: dict[int, float], cells: int) -> Text:
-    others = [ms for other, ms in busy.items() if other != rank]
-    lead = busy[rank] / max(median(others), 1e-9) - 1 if others else 0
-    line = f"{rank:2} {bar(busy[rank] / max(*busy.values(), 1e-9), cells)} {number(busy[rank]):>6}"
-    return Text(f"{line} ! {lead:+.0%}", "bold red") if lead > STRAGGLING else Text(line)
+def stragglers(state: RunState) -> dict[int, float]:
+    """By what share each works longer than the others, over the latest steps."""
+    busy, leads = _busy_ms(state), {}
+    for rank, ms in busy.items():
+        others = [theirs for other, theirs in busy.items() if other != rank]
+        if others and (lead := ms / max(median(others), 1e-9) - 1) > STRAGGLING:
+            leads[rank] = lead
+    return leads
+
+
+def _busy_ms(state: RunState) -> dict[int, float]:
+    return {index: median(rank.busy_ms[-_STEPS_LOOKED_AT:]) for index, rank in state.ranks.items() if rank.busy_ms}

@@ -13,6 +13,7 @@ from runner.results.terminal import plain
 from runner.results.text import UNKNOWN, byte_size, clock, number
 from tui.model.followed_run import FollowedRun, Replay
 from tui.widgets.deck import TALL
+from tui.widgets.live.rank_panel import stragglers
 from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title
 
 # Each stage of the trail, and the phases that belong to it.
@@ -112,6 +113,8 @@ def _figures(state: RunState, baseline: Result | None) -> Text:
     parts += [Text(memory_now(state) or f"{UNKNOWN} GiB")]
     if recompiles or state.effective["compile_mode"] != "none":
         parts += [Text(f"recompiles {len(recompiles)}{' (!)' * is_alarming}", "bold yellow" * is_alarming)]
+    if leads := stragglers(state):
+        parts += [Text(f"rank {max(leads, key=leads.__getitem__)} {max(leads.values()):+.0%} (!)", "bold yellow")]
     if state.check:
         parts += [Text(f"check {state.check.verdict}", _VERDICT_STYLES[state.check.verdict])]
     return Text("   ").join(parts)

@@ -75,7 +75,4 @@ def _last(run: Listing | None) -> Cell:
         return ""
     if run.status != "ok":
         return run.status, "red" if run.status == "failed" else "dim"
-    label = (
-        "tiny " if "tiny" in run.labels else "shared " if "shared GPU" in run.labels else "random " * bool(run.labels)
-    )
-    return label + number(run.total_s)
+    return f"{run.kind} {number(run.total_s)}".strip()

@@ -1,0 +1,38 @@
+"""Labels and deletes stored runs."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from runner.errors import Refusal
+from runner.results.listing import Listing
+from runner.results.store import delete_run, set_label
+from tui.screens.base import MainScreen
+from tui.screens.dialogs import Ask
+
+_NAMES_SHOWN = 8
+
+
+async def label(screen: MainScreen, run: Listing) -> None:
+    typed = await screen.app.push_screen_wait(Ask(f"Label for {run.name}; empty removes it", str, run.label))
+    if typed is not None:
+        await _change_runs(screen, [partial(set_label, Path(run.folder), typed)])
+
+
+async def delete(screen: MainScreen, names: dict[Path, str]) -> None:
+    lines = [f"  {folder.name}  {name}" for folder, name in names.items()]
+    lines[_NAMES_SHOWN:] = ["  …"] * (len(lines) > _NAMES_SHOWN)
+    if await screen.confirm("\n".join([f"Delete {len(names)} run{'s' * (len(names) > 1)} for good?", *lines])):
+        await _change_runs(screen, [partial(delete_run, folder) for folder in names])
+        for folder in names:
+            screen.bench.follower.forget(folder)
+
+
+async def _change_runs(screen: MainScreen, changes: list[Callable[[], None]]) -> None:
+    for change in changes:
+        try:
+            await asyncio.to_thread(change)
+        except Refusal as refusal:
+            screen.complain(refusal)
+    await asyncio.to_thread(screen.bench.list_runs)
