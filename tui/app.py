@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
 
+from rich.terminal_theme import TerminalTheme
 from textual import work
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
@@ -22,6 +23,12 @@ from tui.widgets.deck import TALL, WIDE
 from tui.widgets.top_bar import MODES
 
 _POLL_S = 0.25
+# Darker than Textual's, whose yellow is hard to read on a light background.
+_LIGHT_INKS = TerminalTheme(
+    (247, 247, 247),
+    (0, 0, 0),
+    [(0, 0, 0), (170, 30, 30), (30, 110, 20), (140, 85, 0), (30, 70, 180), (120, 50, 150), (0, 100, 130), (90, 90, 90)],
+)
 
 
 class Dashboard(App[None]):
@@ -42,6 +49,7 @@ class Dashboard(App[None]):
     def __init__(self, machine: Machine | None = None) -> None:
         super().__init__()
         self.bench = Workbench(machine)
+        self.ansi_theme_light = _LIGHT_INKS
         self.animation_level = "none"  # Over SSH an animation is only traffic.
         if (theme := load_preferences().theme) in self.available_themes:
             self.theme = theme

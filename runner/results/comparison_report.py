@@ -96,7 +96,8 @@ def remarks(comparison: Comparison) -> list[str]:
 def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
     gain = row.speedup
     assert gain is not None
-    subject = f"The fastest, {row.name}," if is_fastest else row.name
+    among = "" if (gain.ratio or 0) > 1 else " of the others"
+    subject = f"The fastest{among}, {row.name}," if is_fastest else row.name
     if gain.interval is None:
         claim = f"ran at {gain.text} against {baseline.name}. One repeat gives no verdict"
     else:

@@ -26,7 +26,7 @@ async def main():
         await user.find("hunyuan_trim")
         await user.press("space")
         await user.find("hunyuan denoise")
-        await user.press("end", "b", "escape", "]")
+        await user.press("end", "b", "escape", "[")
         await shoot(user, "history")
         await user.press("escape")
         await user.find("wan_fast")

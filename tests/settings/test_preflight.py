@@ -3,9 +3,10 @@ import pytest
 from PIL import Image
 
 from runner.errors import Refusal
+from runner.home import SHIPPED_PRESETS
 from runner.settings.machine import Gpu, Machine
 from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset, preset_files
+from runner.settings.presets import load_preset, toml_files
 from runner.settings.values import parse_values
 from tests.support.group import plan_for
 from tests.support.machines import NO_GPU, with_gpus
@@ -30,7 +31,7 @@ def write_frames(path, count):
     return str(path)
 
 
-@pytest.mark.parametrize("name", preset_files())
+@pytest.mark.parametrize("name", toml_files(SHIPPED_PRESETS))
 def test_every_shipped_preset_runs_tiny_without_a_gpu_and_in_full_with_enough(name, tmp_path):
     picture = {"image": write_frames(tmp_path / "start.png", 1)} if "i2v" in name else {}
     tiny, full = plan(name, NO_GPU), plan(name, with_gpus(8, installed=["flash_attn_interface"]), **picture)

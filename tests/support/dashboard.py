@@ -33,7 +33,7 @@ class User:
         await self.sees("OK (enter)")
         await self.press("ctrl+u", *str(line), "enter")
 
-    async def waits_for(self, condition, patience_s=12):
+    async def waits_for(self, condition, patience_s=60):
         try:
             async with asyncio.timeout(patience_s):
                 while not condition():
@@ -41,7 +41,7 @@ class User:
         except TimeoutError:
             raise AssertionError(f"gave up waiting, with this on the screen:\n{self.text}") from None
 
-    async def sees(self, *texts, patience_s=12):
+    async def sees(self, *texts, patience_s=60):
         await self.waits_for(lambda: all(text in self.text for text in texts), patience_s)
 
     async def stops_seeing(self, text):

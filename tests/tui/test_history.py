@@ -116,7 +116,7 @@ async def test_a_diagnosis_shows_and_a_gpu_run_is_not_run_again_on_the_cpu(start
         await user.press("3")
         await user.sees("of 6 marked")
         await user.find("diagnosis")
-        await user.sees("Use --trim_text", "key-only mask")
+        await user.sees("Use --trim_text", "dense mask (stock)")
         await user.press("r")
         await user.is_told("ran on cuda, which this machine lacks")
     assert started == []

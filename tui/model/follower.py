@@ -26,7 +26,7 @@ class Follower:
 
     def expect(self, folders: list[Path]) -> None:
         """Runs that were just started, and that may be over before the next poll."""
-        self.active += [FollowedRun(folder) for folder in folders if not self.find(folder)]
+        self.active += filter(_read, [FollowedRun(folder) for folder in folders if not self.find(folder)])
         self.pinned = None
 
     def forget(self, folder: Path) -> None:

@@ -21,11 +21,9 @@ class Workbench:
         self._probing, self._listing = threading.Lock(), threading.Lock()
 
     def machine(self) -> Machine:
-        """The first call may take seconds, so it belongs in a thread."""
+        """Asked anew each time, because packages change during a day. That may take seconds, so use a thread."""
         with self._probing:
-            machine = self._machine or probe_machine()
-            self._machine = None if machine.unusable_gpu else machine
-            return machine
+            return self._machine or probe_machine()
 
     def claim_listing(self) -> bool:
         """True once after each time that a run has come, gone or changed its status."""

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from runner.results.text import printable
 from tui.widgets.plot import AXIS, Series, Span, plot
 
-SERIES_COLORS = ("primary", "accent", "success", "error", "secondary", "foreground")
+SERIES_COLORS = ("primary", "accent", "success", "error", "secondary", "warning")
 _DIM = Style(dim=True)
 
 
@@ -29,7 +29,7 @@ class Chart(Widget, can_focus=True):
         if not self.display:
             return
         series = [one for one in series if one.points]
-        keys = [Content.styled(f"{one.letter or '━'} {printable(one.label)}", f"${one.color}") for one in series]
+        keys = [Content.styled(f"{one.letter or '━'} {printable(one.label)}", f"$text-{one.color}") for one in series]
         legend = Content("  ").join([Content(unit), *keys]) if series else Content("no data yet")
         if legend != self._legend:
             self.border_subtitle = self._legend = legend
@@ -45,7 +45,9 @@ class Chart(Widget, can_focus=True):
     def render_line(self, y: int) -> Strip:
         spans = self._lines[y] if y < len(self._lines) else []
         base, theme = self.rich_style, self.app.theme_variables
-        segments = [Segment(text, base + (_DIM if color == AXIS else _ink(theme[color]))) for text, color in spans]
+        segments = [
+            Segment(text, base + (_DIM if color == AXIS else _ink(theme[f"text-{color}"]))) for text, color in spans
+        ]
         return Strip(segments).adjust_cell_length(self.size.width, base)
 
 

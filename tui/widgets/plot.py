@@ -13,7 +13,7 @@ AXIS = "axis"
 _BRAILLE = 0x2800
 # The bit of each dot in a cell, by row and column.
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
-_HEADROOM = 1.08
+_HEADROOM = 1.02
 _CELLS_A_TICK = 9
 
 
@@ -32,14 +32,16 @@ def plot(series: list[Series], x_max: float, x_unit: str, width: int, height: in
     """Later series are drawn over earlier ones."""
     x_max = max(x_max, 1)
     y_max = max((y for one in series for _, y in one.points), default=0) * _HEADROOM or 1
-    y_ticks = _ticks(y_max, max(height // 2, 2))
-    margin = max(len(_label(y)) for y in y_ticks)
-    columns, rows = width - margin - 1, height - 1
-    if not series or columns < 2 or rows < 1:
+    if not series or (rows := height - 1) < 1:
+        return []
+    per_row, rows_a_tick = _vertical_scale(y_max, rows)
+    labels = {rows - 1 - up: _label(up * per_row) for up in range(0, rows, rows_a_tick)}
+    margin = max(map(len, labels.values()))
+    if (columns := width - margin - 1) < 2:
         return []
 
     def dot(x: float, y: float) -> tuple[int, int]:
-        return round(min(x / x_max, 1) * (2 * columns - 1)), round((1 - max(y, 0) / y_max) * (4 * rows - 1))
+        return round(min(x / x_max, 1) * (2 * columns - 1)), 4 * rows - 2 - round(4 * max(y, 0) / per_row)
 
     cells: list[list[Span]] = [[(" ", AXIS)] * columns for _ in range(rows)]
     dots = [[dot(*point) for point in peaks(one.points, 2 * columns)] for one in series]
@@ -48,7 +50,6 @@ def plot(series: list[Series], x_max: float, x_unit: str, width: int, height: in
             _draw_line(cells, places, one.color)
     for one, places in zip(series, dots, strict=True):
         _draw_letters(cells, places[-1:] if one.joined else places, one)
-    labels = {dot(0, y)[1] // 4: _label(y) for y in y_ticks}
     lines = [
         [(f"{labels.get(row, ''):>{margin}}{'┤' if row in labels else '│'}", AXIS), *_joined(cells[row])]
         for row in range(rows)
@@ -82,19 +83,24 @@ def _joined(cells: list[Span]) -> list[Span]:
 
 def _x_axis(x_max: float, unit: str, columns: int) -> str:
     axis = "─" * columns
-    for x in _ticks(x_max, max(columns // _CELLS_A_TICK, 1))[1:]:
-        if x == int(x):
-            text = _label(x) + unit
-            start = min(round(x / x_max * (columns - 1)) - len(text) // 2, columns - len(text))
-            axis = axis[:start] + text + axis[start + len(text) :] if start >= 0 else axis
+    step = round(_round_up(max(x_max * _CELLS_A_TICK / columns, 1)))
+    for x in range(step, int(x_max) + 1, step):
+        text = _label(x) + unit
+        start = min(round(x / x_max * (columns - 1)) - len(text) // 2, columns - len(text))
+        axis = axis[:start] + text + axis[start + len(text) :] if start >= 0 else axis
     return "└" + axis
 
 
-def _ticks(most: float, count: int) -> list[float]:
-    """From zero, in at most `count` steps of 1, 2 or 5 times a power of ten."""
-    power = 10 ** math.floor(math.log10(most / (count + 1)))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if most // (power * factor) <= count)
-    return [step * index for index in range(int(most // step) + 1)]
+def _vertical_scale(y_max: float, rows: int) -> tuple[float, int]:
+    """The value of a row, and the rows between labels: the tightest fit whose round labels fall on whole rows."""
+    spacings = range(2, 6) if rows > 6 else range(1, max(rows // 2, 1) + 1)
+    return min((_round_up(y_max * apart / (rows - 0.5)) / apart, apart) for apart in spacings)
+
+
+def _round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= value)
 
 
 def _label(value: float) -> str:

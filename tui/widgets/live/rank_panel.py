@@ -11,6 +11,7 @@ from tui.model.followed_run import FollowedRun
 from tui.widgets.text_panel import ScrollPanel, bar, set_subtitle, unwrapped
 
 _STEPS_LOOKED_AT = 10
+_LEAST_STEPS = 3
 _WIDTH_WITHOUT_BAR = 19
 
 
@@ -36,7 +37,8 @@ def stragglers(state: RunState) -> dict[int, float]:
     busy, leads = _busy_ms(state), {}
     for rank, ms in busy.items():
         others = [theirs for other, theirs in busy.items() if other != rank]
-        if others and (lead := ms / max(median(others), 1e-9) - 1) > STRAGGLING:
+        is_settled = len(state.ranks[rank].busy_ms) >= _LEAST_STEPS
+        if others and is_settled and (lead := ms / max(median(others), 1e-9) - 1) > STRAGGLING:
             leads[rank] = lead
     return leads
 

@@ -32,6 +32,8 @@ _LEFT_OUT = {
     "forward": ("encode", "decode", "diagnose"),
     "attention": ("warm-up", "encode", "denoise", "decode", "check"),
 }
+# So that a stage's time is the one in the result.
+_NOT_COUNTED = ("reference", "save")
 _SPINNER = "◐◓◑◒"
 _SILENCE_S = 5
 _NOTABLE_BYTES_PER_S = 100_000
@@ -77,7 +79,7 @@ def _trail(state: RunState) -> Text:
     for name, phases in _STAGES.items():
         if name in left_out:
             continue
-        ended = [one for one in state.phases if one.rank == 0 and one.phase in phases]
+        ended = [one for one in state.phases if one.rank == 0 and one.phase in phases and one.phase not in _NOT_COUNTED]
         seconds = sum(one.seconds for one in ended if one.repeat == ended[-1].repeat)
         if state.lead.phase in phases and state.status not in ("queued", "ok"):
             stages.append(Text(f"[{name.upper()}]", "bold cyan"))
