@@ -88,6 +88,10 @@ class Dashboard(App[None]):
             if isinstance(screen, MainScreen) and screen.is_mounted and screen.children:
                 screen.refresh_runs()
 
+    def delay_update(self, delay: float = 0.05) -> None:
+        """Textual holds each switch of screens back by 50 ms, which is half of what a key may take."""
+        super().delay_update(min(delay, 0.01))
+
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield from keys.commands(self, screen)
         yield SystemCommand("Choose a theme", "", self.search_themes)

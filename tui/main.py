@@ -8,6 +8,8 @@ import sys
 import threading
 
 _HUNG_UP_STATUS = 129
+# A full collection takes 50 ms. With Python's own thresholds there is one every few redraws.
+_COLLECT_AFTER = (2_000, 10, 100)
 
 
 def main() -> int:
@@ -21,6 +23,7 @@ def main() -> int:
     from tui.app import Dashboard
 
     gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)
     gc.enable()
     app = Dashboard()
     app.run()

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from functools import wraps
 from pathlib import Path
 
 import torch
@@ -87,12 +88,15 @@ def stall(pipeline):
 
 
 def slow_steps(pipeline):
-    """Leaves the CPU free, as a GPU would, and notes when each call of the transformer returns."""
+    """Leaves the CPU free, as a GPU would, and notes when each step ends."""
+    step = pipeline.scheduler.step
 
-    def wait(*_):
+    @wraps(step)
+    def slow_step(*args, **kwargs):
         time.sleep(0.6)
         if os.environ["RANK"] == "0":
             with Path(os.environ["STEP_ENDS"]).open("a") as file:
                 print(time.time(), file=file)
+        return step(*args, **kwargs)
 
-    pipeline.transformer.register_forward_hook(wait)
+    pipeline.scheduler.step = slow_step

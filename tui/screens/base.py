@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
-from textual import work
+from textual import events, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
@@ -31,6 +31,7 @@ class MainScreen(Screen[None]):
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
         self.bench = bench
+        self._styled_for = ""
 
     def compose(self) -> ComposeResult:
         yield TopBar(self.MODE)
@@ -44,7 +45,9 @@ class MainScreen(Screen[None]):
         """Called several times a second while the screen is in front."""
         self.query_one(TopBar).show(self.bench.follower.active)
 
-    def on_screen_resume(self) -> None:
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        # Restyling every widget slows a switch, and only a new theme calls for it.
+        event.refresh_styles, self._styled_for = self._styled_for != self.app.theme, self.app.theme
         self.call_after_refresh(self.refresh_runs)
 
     def action_filter(self) -> None:
