@@ -1,4 +1,4 @@
-"""A table of plain text that draws only the rows in view. Textual's own takes seconds over thousands of rows."""
+"""A table of plain text that draws only the rows in view. Textual's own measures every row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
