@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from runner.errors import Refusal
 from runner.events import FORMAT, Status, Verdict
 from runner.home import runs_folder
+from runner.naming import run_name
 from runner.results.store import RESULT, holds_run, open_run, read_label
 
 
@@ -56,7 +57,7 @@ class Listing(msgspec.Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"{self.preset} {self.variant}".strip()
+        return run_name(self.preset, self.variant)
 
     @property
     def kind(self) -> str:

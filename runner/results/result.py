@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from runner.events import Diagnosed, Measure, Phase, Profiled, Status, Verdict
+from runner.naming import run_name
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -106,11 +107,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return f"{self.preset} {self.variant}".strip()
+        return run_name(self.preset, self.variant)
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.label})" if self.label else self.name
+        return run_name(self.preset, self.variant, self.label)
 
     @property
     def family(self) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from runner.naming import run_name
 from runner.settings.catalogue import Model
 from runner.settings.machine import Gpu
 from runner.settings.schema import Settings
@@ -46,7 +47,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return f"{self.preset} {self.seat.variant}".strip()
+        return run_name(self.preset, self.seat.variant)
 
     def device_index(self, rank: int) -> int:
         return self.actual.gpus[rank % len(self.actual.gpus)]

@@ -8,7 +8,7 @@ import msgspec
 from runner.errors import Refusal
 from runner.home import user_presets_folder, write_atomically
 from runner.settings.presets import Preset, pop_text, read_toml, toml_files
-from runner.settings.resolve import DEPENDENT_SETTINGS
+from runner.settings.resolve import merge
 from runner.settings.values import Values, canonical
 
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
@@ -30,16 +30,7 @@ def save_preset(path: Path, parent: Preset, changes: Values) -> None:
     if path == parent.path:
         raw = read_toml(path)
         table = {key: text for key in ("description", "extends") if (text := pop_text(raw, key, path))}
-        own = parent.layers[-1]
-        dropped = [
-            one
-            for name, is_off, some in DEPENDENT_SETTINGS
-            if name in changes and is_off(changes[name])
-            for one in some
-        ]
-        table |= {name: value for name, value in own.items() if name not in dropped}
-        if "env" in changes:
-            changes = changes | {"env": own.get("env", {}) | changes["env"]}
+        changes = merge([parent.layers[-1], changes])
     try:
         write_atomically(path, msgspec.toml.encode(table | changes))
     except OSError as error:

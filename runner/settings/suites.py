@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.errors import Refusal, nearest
 from runner.home import SHIPPED_PRESETS, user_presets_folder
+from runner.naming import run_name
 from runner.settings.presets import Preset, find_file, load_preset, pop_text, read_toml, toml_files
 from runner.settings.values import Values, as_text, canonical, parse_values
 
@@ -26,7 +27,7 @@ class Member:
 
     @property
     def name(self) -> str:
-        return f"{self.preset.name} {self.variant}".strip()
+        return run_name(self.preset.name, self.variant)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runner.errors import Refusal
 from runner.events import Event
+from runner.naming import run_name
 from runner.results.journal import JournalReader
 from runner.results.state import RunState
 from tui.model.digest import Digest
@@ -25,7 +26,7 @@ class FollowedRun:
     @property
     def name(self) -> str:
         queued = self.state.queued
-        return f"{queued.preset} {queued.variant}".strip() if queued else self.folder.name
+        return run_name(queued.preset, queued.variant) if queued else self.folder.name
 
     @property
     def now(self) -> float:

@@ -1,7 +1,6 @@
 """What the three main screens share."""
 
 import asyncio
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
@@ -75,12 +74,12 @@ class MainScreen(Screen[None]):
             question = Confirm(f"Stop {run.name}? What it has measured is kept.")
             self.app.push_screen(question, lambda yes: request_cancel(run.folder.name) if yes else None)
 
-    def run_again(self, folder: Path) -> None:
-        self.enqueue(lambda: start_detached([plan_again(open_run(folder), self.bench.machine())]))
-
     @work
-    async def enqueue(self, start: Callable[[], list[Path]]) -> None:
-        """`start` runs in a thread, which goes on to its end even if the user quits."""
+    async def run_again(self, folder: Path) -> None:
+        def start() -> list[Path]:
+            """In one thread, which goes on to its end even if the user quits."""
+            return start_detached([plan_again(open_run(folder), self.bench.machine())])
+
         try:
             self.show_queued(await asyncio.to_thread(start))
         except Refusal as refusal:

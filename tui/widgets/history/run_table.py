@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from runner.naming import run_name
 from runner.results.listing import Listing, Unreadable
 from runner.results.text import gib, number
 from runner.settings.values import flags_of
@@ -56,7 +57,7 @@ def searchable(run: Listing) -> tuple[str, ...]:
 def run_cells(run: Listing) -> list[Cell]:
     warnings = [f"{len(run.warnings)} warning{'s' * (len(run.warnings) > 1)}"] * bool(run.warnings)
     return [
-        f"{run.name} ({run.label})" if run.label else run.name,
+        run_name(run.preset, run.variant, run.label),
         (run.kind, "dim"),
         str(run.world_size),
         number(run.total_s),
