@@ -84,9 +84,12 @@ class Dashboard(App[None]):
 
     def _refresh_screen(self) -> None:
         """The main screen stays live under a dialog."""
+        if not self.is_running:  # The screens are being taken apart.
+            return
         for screen in self.screen_stack:
             if isinstance(screen, MainScreen) and screen.is_mounted and screen.children:
                 screen.refresh_runs()
+                screen.check_idle()  # After a batch of updates, Textual wakes only the top screen.
 
     def delay_update(self, delay: float = 0.05) -> None:
         """Textual holds each switch of screens back by 50 ms, which is half of what a key may take."""

@@ -1,11 +1,14 @@
 """What all screens share."""
 
+import asyncio
+
 import pytest
 
 from runner import events
 from tests.support.dashboard import dashboard
 from tests.support.journals import MEMORY, gpu_sample, live_run, stored_run, with_output
 from tests.support.machines import NO_GPU
+from tui.model.workbench import Workbench
 from tui.widgets.plot import Series, plot
 
 
@@ -55,3 +58,16 @@ def test_a_chart_puts_a_point_at_its_label_and_keeps_a_spike_among_thousands():
     assert [place for place, dot in enumerate(spike[4:]) if dot != " "] in ([29], [30], [29, 30])
     assert level[4:].count(" ") <= 1
     assert {len(line) for line in lines} == {64}
+
+
+async def test_the_screen_under_a_dialog_catches_up_after_a_batch_of_updates(monkeypatch):
+    monkeypatch.setattr(Workbench, "claim_listing", lambda bench: False)
+    stored_run()
+    async with dashboard(NO_GPU) as user:
+        await user.sees("✓ tiny Wan")
+        await user.press("n")
+        await user.sees("How many rounds?")
+        with user.app.batch_update():
+            user.app.bench.list_runs()
+            await asyncio.sleep(1)
+        await user.sees("Last run:", patience_s=20)
