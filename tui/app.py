@@ -89,7 +89,8 @@ class Dashboard(App[None]):
         for screen in self.screen_stack:
             if isinstance(screen, MainScreen) and screen.is_mounted and screen.children:
                 screen.refresh_runs()
-                screen.check_idle()  # After a batch of updates, Textual wakes only the top screen.
+                if screen is not self.screen:  # After a batch of updates, Textual wakes only the top screen.
+                    screen.check_idle()
 
     def delay_update(self, delay: float = 0.05) -> None:
         """Textual holds each switch of screens back by 50 ms, which is half of what a key may take."""
