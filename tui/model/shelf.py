@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from runner.results.listing import Listing
 from runner.settings.machine import Machine
+from runner.settings.plan import Plan
 from runner.settings.schedule import Schedule
 from runner.settings.values import Values, canonical
 from tui.model.choices import Choice, Kind, load_choices
@@ -19,7 +20,7 @@ class Shelf:
         self.gpus: tuple[int, ...] = ()
         self.rounds = 1
         self._assessed: dict[str, tuple[Request, Schedule]] = {}
-        self.last_runs: dict[str, Listing] = {}
+        self._last: dict[str, Listing] = {}
 
     def read_files(self) -> None:
         self.choices = {choice.key: choice for choice in load_choices(self.opened)}
@@ -44,7 +45,10 @@ class Shelf:
 
     def note_runs(self, listings: list[Listing]) -> None:
         ended = (run for run in reversed(listings) if run.status not in ("queued", "running", "cancelled"))
-        self.last_runs = {canonical(run.preset): run for run in ended if run.settings.scope != "attention"}
+        self._last = {canonical(run.preset): run for run in ended if run.settings.scope != "attention"}
 
     def last_run(self, choice: Choice) -> Listing | None:
-        return self.last_runs.get(canonical(choice.name)) if choice.kind == "preset" else None
+        return self._last.get(canonical(choice.name)) if choice.kind == "preset" else None
+
+    def last_run_of_member(self, plan: Plan) -> Listing | None:
+        return self._last.get(canonical(plan.preset))

@@ -3,7 +3,6 @@
 import asyncio
 from functools import partial
 
-from rich.console import RenderableType
 from textual import on, work
 from textual.app import ComposeResult
 from textual.containers import Container
@@ -116,11 +115,7 @@ class PresetsScreen(MainScreen):
     def _show_detail(self) -> None:
         choice = self._choice
         set_title(self._detail, choice.name if choice else "")
-        self._detail.show(self._describe(choice) if choice else "")
-
-    def _describe(self, choice: Choice, in_full: bool = False) -> RenderableType:
-        shelf = self.shelf
-        return describe(shelf.request([choice.key]), shelf.planned(choice.key), shelf.last_runs, in_full)
+        self._detail.show(describe(self.shelf, choice) if choice else "")
 
     @property
     def _choice(self) -> Choice | None:
@@ -157,7 +152,7 @@ class PresetsScreen(MainScreen):
 
     def action_detail(self) -> None:
         if choice := self._choice:
-            self.app.push_screen(Reader(choice.name, self._describe(choice, in_full=True)))
+            self.app.push_screen(Reader(choice.name, describe(self.shelf, choice, in_full=True)))
 
     def action_copy_command(self) -> None:
         if choice := self._choice:

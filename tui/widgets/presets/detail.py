@@ -1,7 +1,7 @@
 """What a preset or a suite would do on this machine."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -14,10 +14,10 @@ from runner.results.text import gib, number, value_text
 from runner.settings.resolve import merge
 from runner.settings.schedule import Schedule
 from runner.settings.schema import DEFAULTS, SETTINGS, WORKLOAD
-from runner.settings.values import Values, as_text, canonical, flags_of
+from runner.settings.values import Values, as_text, flags_of
 from runner.supervisor.launch import torchrun_command
 from tui.model.choices import Choice
-from tui.model.request import Request
+from tui.model.shelf import Shelf
 
 
 def differences_from_stock(choice: Choice, changes: Values) -> Values:
@@ -38,17 +38,15 @@ def summary(choice: Choice, changes: Values) -> str:
     return " ".join(words)
 
 
-def describe(
-    request: Request, planned: Schedule | None, last_runs: Mapping[str, Listing], in_full: bool = False
-) -> RenderableType:
-    """`planned` is None while the machine is being probed. What matters most comes first, for small screens."""
-    choice = request.choices[0]
+def describe(shelf: Shelf, choice: Choice, in_full: bool = False) -> RenderableType:
+    """What matters most comes first, for small screens."""
+    request, planned = shelf.request([choice.key]), shelf.planned(choice.key)
     if choice.suite is None:
         return Group(plain(f"✗ {choice.problem}", "red"), Text("Press e to edit the file.", "dim"))
     parts: list[RenderableType] = [plain(choice.suite.description)] * bool(choice.suite.description)
     parts += _fitness(choice, planned)
     parts.append(plain(f"$ {request.command}", "cyan"))
-    if choice.kind == "preset" and (last := last_runs.get(canonical(choice.name))):
+    if last := shelf.last_run(choice):
         parts.append(plain(f"Last run: {_last_result(last)}"))
     if planned:
         parts += [plain(f"! {one}", "yellow") for one in dict.fromkeys(n for p in planned.plans for n in p.notices)]
@@ -61,7 +59,7 @@ def describe(
         parts += [Text(), draw_table(Table(["Differs from stock", "Here", "Stock"], rows))]
     if choice.kind == "suite" and planned:
         members = [
-            [plan.name, _last_result(last) if (last := last_runs.get(canonical(plan.preset))) else "none yet"]
+            [plan.name, _last_result(last) if (last := shelf.last_run_of_member(plan)) else "none yet"]
             for plan in planned.plans
             if plan.seat.round == 0
         ]
