@@ -4,9 +4,11 @@ import shlex
 
 from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags
+from runner.settings.plan import Seat
 from runner.settings.presets import load_preset
 from runner.settings.resolve import merge
 from tests.support.dashboard import dashboard
+from tests.support.journals import stored_run
 from tests.support.machines import NO_GPU, with_gpus
 
 
@@ -50,6 +52,21 @@ async def test_a_suite_runs_in_rounds_on_the_chosen_gpus(started):
         await user.waits_for(lambda: started)
     assert [plan.actual.gpus for plan in started] == [(1,), (1, 3), (1, 3)] * 2
     assert len({plan.seat.group for plan in started}) == 1
+
+
+async def test_each_member_of_a_matrix_shows_its_own_last_run(home):
+    (home / "presets" / "suites").mkdir(parents=True)
+    (home / "presets" / "suites" / "lengths.toml").write_text(
+        'presets = ["wan_stock"]\n[matrix]\nnum_frames = [5, 49, 121]'
+    )
+    for frames, ms in ((49, 700), (121, 2400)):
+        stored_run(step_ms=[ms], num_frames=frames, seat=Seat(variant=f"num_frames={frames}"))
+    async with dashboard(with_gpus(), (200, 60)) as user:
+        await user.find("lengths")
+        await user.sees("wan_stock num_frames=121", "ms a step")
+        assert "none yet" in user.line_with("wan_stock num_frames=5 ")
+        assert "700 ms a step" in user.line_with("wan_stock num_frames=49")
+        assert "2,400 ms a step" in user.line_with("wan_stock num_frames=121")
 
 
 async def test_the_form_validates_as_you_type_and_saves_a_preset(home):

@@ -20,7 +20,7 @@ class Shelf:
         self.gpus: tuple[int, ...] = ()
         self.rounds = 1
         self._assessed: dict[str, tuple[Request, Schedule]] = {}
-        self._last: dict[str, Listing] = {}
+        self._last: dict[tuple[str, str], Listing] = {}
 
     def read_files(self) -> None:
         self.choices = {choice.key: choice for choice in load_choices(self.opened)}
@@ -45,10 +45,10 @@ class Shelf:
 
     def note_runs(self, listings: list[Listing]) -> None:
         ended = (run for run in reversed(listings) if run.status not in ("queued", "running", "cancelled"))
-        self._last = {canonical(run.preset): run for run in ended if run.settings.scope != "attention"}
+        self._last = {(canonical(run.preset), run.variant): run for run in ended if run.settings.scope != "attention"}
 
     def last_run(self, choice: Choice) -> Listing | None:
-        return self._last.get(canonical(choice.name)) if choice.kind == "preset" else None
+        return self._last.get((canonical(choice.name), "")) if choice.kind == "preset" else None
 
     def last_run_of_member(self, plan: Plan) -> Listing | None:
-        return self._last.get(canonical(plan.preset))
+        return self._last.get((canonical(plan.preset), plan.seat.variant))
