@@ -1,4 +1,11 @@
+import os
+
 import pytest
+import torch
+
+# Triton reads this when it is first imported, and diffusers imports it.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from tests.support.checkpoints import save_checkpoint
 

@@ -59,6 +59,10 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the text and image encoders are left out, and their output is synthetic."""
         return settings.weights == "random" or (settings.scope in ("forward", "attention") and self.family != GENERIC)
 
+    def vae_dtype(self, settings: Settings) -> str:
+        """The precision in which stock diffusers runs the VAE."""
+        return "float32" if self.vae_in_float32 else settings.dtype
+
     @property
     def heads(self) -> int:
         return int(self.components["transformer"].config["num_attention_heads"])

@@ -8,6 +8,8 @@ from runner.settings.machine import Gpu, Machine, hub_kernel_problem
 
 HUB_FA3 = "kernels-community/flash-attn3"
 _HALF = ("bfloat16", "float16")
+_FA3 = ("flash_attn_interface", "fa3_fwd_interface", HUB_FA3)
+_BUILD_FA3 = "build the hopper folder of Dao-AILab/flash-attention"
 
 
 @dataclass(frozen=True)
@@ -18,21 +20,17 @@ class Requirement:
     cards: str
     modules: tuple[str, ...] = ()
     install: str = ""
+    dtypes: tuple[str, ...] = _HALF
 
 
 GPU_KERNELS = {
     "cudnn": Requirement(range(8, 99), "an Ampere or newer GPU"),
-    "flex": Requirement(range(8, 99), "an Ampere or newer GPU"),
+    "flex": Requirement(range(8, 99), "an Ampere or newer GPU", dtypes=(*_HALF, "float32")),
     "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), "pip install flash-attn"),
-    "fa3": Requirement(
-        range(9, 10),
-        "a Hopper GPU",
-        ("flash_attn_interface", "fa3_fwd_interface", HUB_FA3),
-        "build the hopper folder of Dao-AILab/flash-attention",
-    ),
-    "fa3_original": Requirement(
-        range(9, 10), "a Hopper GPU", ("flash_attn_interface",), "build the hopper folder of Dao-AILab/flash-attention"
-    ),
+    "fa3": Requirement(range(9, 10), "a Hopper GPU", _FA3, _BUILD_FA3),
+    "fa3_original": Requirement(range(9, 10), "a Hopper GPU", ("flash_attn_interface",), _BUILD_FA3),
+    # Its output is bfloat16, whatever went in.
+    "fa3_fp8": Requirement(range(9, 10), "a Hopper GPU", _FA3, _BUILD_FA3, ("bfloat16",)),
     "fa4": Requirement(range(9, 99), "a Hopper or newer GPU", ("flash_attn.cute",), "pip install --pre flash-attn-4"),
     "sage": Requirement(range(8, 99), "an Ampere or newer GPU", ("sageattention",), "build thu-ml/SageAttention"),
 }
@@ -42,7 +40,7 @@ KERNEL_FUNCTIONS = {
     for name, need in GPU_KERNELS.items()
     for module in need.modules
 }
-APPROXIMATE_KERNELS = ("sage",)
+APPROXIMATE_KERNELS = ("sage", "fa3_fp8")
 _AUTO_ORDER = ("fa3", "fa2", "cudnn")
 _MODULE_DTYPES = {"fa3_fwd_interface": ("bfloat16",)}
 
@@ -60,12 +58,12 @@ def choose_kernel(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Mac
 
 
 def usable_kernels(dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> dict[str, str | None]:
-    """Each provider beyond SDPA that works here, with its module. A build counts once."""
+    """Each provider beyond SDPA that works here, with its module. A kernel under two names counts once."""
     usable: dict[str, str | None] = {}
     for provider in GPU_KERNELS:
         with suppress(Refusal):
             module = _find_module(provider, dtype, gpus, machine)
-            if module is None or module not in usable.values():
+            if module is None or module not in usable.values() or provider in APPROXIMATE_KERNELS:
                 usable[provider] = module
     return usable
 
@@ -76,7 +74,7 @@ def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Mach
     if unfit or not gpus:
         found = unfit[0] if unfit else "the CPU"
         raise Refusal(f"attention_provider {provider} needs {need.cards}, not {found}. Use --attention_provider auto.")
-    if dtype not in _HALF and provider != "flex":
+    if dtype not in need.dtypes:
         raise Refusal(f"attention_provider {provider} has no {dtype} kernel. Use --dtype bfloat16, or provider sdpa.")
     problems = []
     for module in need.modules:

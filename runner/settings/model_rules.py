@@ -13,6 +13,11 @@ _NEED_A_FAMILY = (
     "fuse_qkv",
     "scalar_timestep",
     "trim_text",
+    "trim_context",
+    "share_first_attention",
+    "fuse_qk_norm",
+    "fuse_gelu",
+    "vae_fuse",
     "cudagraph",
     "ring_degree",
     "ulysses_degree",
@@ -38,7 +43,7 @@ def _check_unknown_family(settings: Settings, model: Model) -> None:
         if getattr(settings, name) != DEFAULTS[name]:
             raise Refusal(
                 f"{name} = {as_text(getattr(settings, name))} needs a known model family, and {pipeline} has none. "
-                f"Use --{name} {as_text(DEFAULTS[name])}. Compiling, offload, casting, tiling and plugins work."
+                f"Use --{name} {as_text(DEFAULTS[name])}. Compiling, offload, casting, FP8, tiling and plugins work."
             )
     takes = {*(model.arguments or ()), *(["guidance_scale"] if "guider" in model.components else [])}
     for name in ("prompt", "negative_prompt", "guidance_scale"):
@@ -89,6 +94,8 @@ def _check_techniques(settings: Settings, model: Model) -> None:
         )
     if settings.trim_text and not traits.pads_joint_attention:
         raise Refusal(f"{model.title} has no masked padding in its self-attention to trim. Use --trim_text false.")
+    if settings.vae_fuse and not traits.has_wan_vae:
+        raise Refusal(f"vae_fuse is for Wan's VAE, and {model.title} has another. Use --vae_fuse false --vae_compile.")
     # SeaCache reads the noisy latents from the transformer's input, where an image's would be mixed in.
     caches = [cache for cache in traits.step_caches if cache != "sea" or not model.uses_image(settings)]
     if settings.step_cache not in ("none", *caches):

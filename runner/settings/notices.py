@@ -45,5 +45,10 @@ def _about_the_model(actual: Settings, model: Model) -> Iterator[str]:
         yield f"{model.title} passes one timestep a sample already; scalar_timestep changes nothing."
     if actual.guidance == "batched" and traits.batches_guidance:
         yield f"{model.title} batches its guidance passes already; guidance = batched changes nothing."
+    for name in ("trim_context", "share_first_attention"):
+        if getattr(actual, name) and not traits.cross_attention:
+            yield f"{model.title} has text and video in one attention; {name} changes nothing."
+    if actual.vae_dtype == model.vae_dtype(actual):
+        yield f"{model.title} decodes in {actual.vae_dtype} already; vae_dtype changes nothing."
     if traits.pads_joint_attention and actual.attention_provider != "stock" and not actual.trim_text:
         yield f"{actual.attention_provider} gets only the valid keys, in place of the dense mask. The padding stays."

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from runner.errors import Refusal
+from runner.settings.catalogue import Model
 from runner.settings.kernels import GPU_KERNELS, choose_kernel, usable_kernels
-from runner.settings.machine import Machine
+from runner.settings.machine import Gpu, Machine
 from runner.settings.model_rules import check_model_rules
 from runner.settings.notices import notices
 from runner.settings.plan import Plan, Substitution
@@ -29,12 +30,12 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     actual = replace(actual, gpus=_choose_gpus(actual, machine))
     gpus = tuple(machine.gpus[index] for index in actual.gpus)
     provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine)
-    if provider == "stock" and (actual.world_size > 1 or actual.trim_text):
+    if provider == "stock" and _needs_own_processors(actual, model):
         provider = "sdpa"  # The kernel that the stock processors call, inside processors that can do these things.
     actual = replace(actual, attention_provider=provider)
     _check_ring(actual, machine)
-    if device == "cpu" and actual.compile_mode != "none" and not machine.has_cpp_compiler:
-        raise Refusal("Compiling for the CPU needs a C++ compiler. Install g++, or use --compile_mode none.")
+    _check_fp8(actual, gpus)
+    _check_compilers(actual, machine)
     return Plan(
         preset=preset.name,
         command=headless_command(preset.reference, overrides),
@@ -70,6 +71,9 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "compile_mode": GRAPHING_MODES.get(settings.compile_mode, settings.compile_mode),
         "tf32": False,
         "cudagraph": False,
+        "fuse_qk_norm": False,
+        "fuse_gelu": False,
+        "vae_fuse": False,
         "offload_stream": False,
         "placement": "devices",
         "gpus": () if device == "cpu" else settings.gpus,
@@ -101,6 +105,32 @@ def _choose_gpus(settings: Settings, machine: Machine) -> tuple[int, ...]:
     if max(chosen) >= present:
         raise Refusal(f"There is no GPU {max(chosen)}: the visible ones are numbered 0 to {present - 1}.")
     return chosen
+
+
+def _needs_own_processors(settings: Settings, model: Model) -> bool:
+    # The stock processor finds an image's tokens by the text's padded length.
+    trims_beside_an_image = settings.trim_context and model.image == "required"
+    return settings.world_size > 1 or settings.trim_text or settings.fuse_qk_norm or trims_beside_an_image
+
+
+def _check_fp8(settings: Settings, gpus: tuple[Gpu, ...]) -> None:
+    if settings.quantize == "none" or settings.device == "cpu":
+        return
+    if unfit := [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability < (8, 9)]:
+        raise Refusal(
+            f"quantize = fp8 needs an Ada or newer GPU, not {unfit[0]}. --layerwise_casting saves memory too."
+        )
+    if settings.dtype != "bfloat16":
+        raise Refusal(f"FP8 products that are scaled by row give bfloat16, not {settings.dtype}. Use --dtype bfloat16.")
+
+
+def _check_compilers(settings: Settings, machine: Machine) -> None:
+    if settings.device == "cpu" and not machine.has_cpp_compiler:
+        for name, off in (("compile_mode", "none"), ("vae_compile", False)):
+            if getattr(settings, name) != off:
+                raise Refusal(
+                    f"Compiling for the CPU needs a C++ compiler. Install g++, or use --{name} {as_text(off)}."
+                )
 
 
 def _check_ring(settings: Settings, machine: Machine) -> None:

@@ -10,7 +10,7 @@ from runner.settings.catalogue import Model
 from runner.settings.checkpoints import find_model
 from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.machine import Machine
-from runner.settings.schema import COMPILE_OPTIONS, DEFAULTS, SETTINGS, TECHNIQUES, Settings
+from runner.settings.schema import COMPILE_OPTIONS, DECODER_OPTIONS, DEFAULTS, SETTINGS, TECHNIQUES, Settings
 from runner.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
@@ -18,10 +18,11 @@ _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
 # A setting, the test for its being off, and the settings that mean nothing while it is.
 DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("compile_mode", lambda mode: mode == "none", COMPILE_OPTIONS),
-    ("guidance_scale", lambda scale: scale <= 1, ["guidance"]),
+    ("guidance_scale", lambda scale: scale <= 1, ["guidance", "share_first_attention"]),
+    ("guidance", lambda mode: mode != "batched", ["share_first_attention"]),
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
-    ("scope", lambda scope: scope != "pipeline", ["output_file"]),
+    ("scope", lambda scope: scope != "pipeline", ["output_file", *DECODER_OPTIONS]),
     ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile"]),
 ]
 

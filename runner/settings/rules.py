@@ -21,6 +21,7 @@ def check_rules(settings: Settings) -> None:
     _check_graphs(settings)
     _check_offload(settings)
     _check_step_cache(settings)
+    _check_precision(settings)
     _check_files(settings)
     _check_variables(settings)
 
@@ -92,6 +93,13 @@ def _check_step_cache(settings: Settings) -> None:
         raise Refusal(f"step_cache {cache} would let each rank skip other steps. Use one rank, or taylorseer.")
     if settings.offload in ("block", "leaf"):
         raise Refusal(f"offload = {settings.offload} fetches the weights that a cache skips. Use --offload model.")
+
+
+def _check_precision(settings: Settings) -> None:
+    if settings.quantize != "none" and settings.layerwise_casting:
+        raise Refusal("quantize = fp8 stores the weights in FP8 already. Use --layerwise_casting false.")
+    if settings.vae_compile and settings.vae_fuse:
+        raise Refusal("vae_compile and vae_fuse are two ways to fuse the decoder. Use --vae_fuse false for the first.")
 
 
 def _check_files(settings: Settings) -> None:

@@ -12,6 +12,7 @@ MAX_STEPS = 10_000
 # The compile modes in which Inductor records CUDA graphs of its own, and the same modes without them.
 GRAPHING_MODES = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 COMPILE_OPTIONS = ("compile_scope", "compile_fullgraph", "compile_dynamic", "compile_cache", "inductor_flags")
+DECODER_OPTIONS = ("vae_dtype", "vae_channels_last", "vae_compile", "vae_fuse")
 
 WORKLOAD = "Workload"
 SOURCE = "Source"
@@ -69,7 +70,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
 
     attention_provider: Annotated[
-        Literal["stock", "auto", "sdpa", "cudnn", "flex", "fa2", "fa3", "fa3_original", "fa4", "sage"],
+        Literal["stock", "auto", "sdpa", "cudnn", "flex", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage"],
         about(ATTENTION, "Attention kernel. `stock` leaves diffusers' processors; `auto` takes the best one here."),
     ] = "stock"
     fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
@@ -77,6 +78,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         bool, about(ATTENTION, "Pass one timestep a sample where the pipeline would repeat it for each token.")
     ] = False
     trim_text: Annotated[bool, about(ATTENTION, "Drop HunyuanVideo's text padding and its dense mask. Exact.")] = False
+    trim_context: Annotated[
+        bool, about(ATTENTION, "In cross-attention, drop LTX's padding, or merge Wan's into a weighted key. Exact.")
+    ] = False
+    share_first_attention: Annotated[
+        bool, about(ATTENTION, "Run the first self-attention once for both batched guidance passes. Exact.")
+    ] = False
+    fuse_qk_norm: Annotated[bool, about(ATTENTION, "Normalise and rotate queries and keys in one Triton kernel.")] = (
+        False
+    )
 
     compile_mode: Annotated[
         Literal["none", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"],
@@ -91,6 +101,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         Literal["warm", "cold"], about(COMPILE, "`cold` compiles in an empty cache; `warm` uses torch's usual one.")
     ] = "warm"
     inductor_flags: Annotated[bool, about(COMPILE, "Turn on a set of Inductor tuning options.")] = False
+    fuse_gelu: Annotated[
+        bool, about(COMPILE, "Compute GELU inside the product before it, or with FP8 in the quantisation after it.")
+    ] = False
     tf32: Annotated[bool, about(COMPILE, "Allow TF32 in float32 matrix products. Off leaves torch's defaults.")] = False
     cudagraph: Annotated[bool, about(COMPILE, "Capture the transformer as a CUDA graph and replay it.")] = False
 
@@ -110,6 +123,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ] = "none"
     offload_stream: Annotated[bool, about(MEMORY, "Fetch the next block or layer while this one computes.")] = False
     layerwise_casting: Annotated[bool, about(MEMORY, "Store weights in FP8, and compute in `dtype`. Lossy.")] = False
+    quantize: Annotated[
+        Literal["none", "fp8"], about(MEMORY, "Run the blocks' linear layers in FP8, scaled row by row. Lossy.")
+    ] = "none"
     step_cache: Annotated[
         Literal["none", "first_block", "sea", "taylorseer", "pyramid"],
         about(MEMORY, "One of diffusers' caches, which reuse work from earlier steps. Lossy."),
@@ -119,6 +135,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ] = 0.0
     vae_tiling: Annotated[bool, about(MEMORY, "Run the VAE on overlapping tiles.")] = False
     vae_slicing: Annotated[bool, about(MEMORY, "Run the VAE on one video of a batch at a time.")] = False
+    vae_dtype: Annotated[
+        Literal["stock", "float32", "float16", "bfloat16"],
+        about(MEMORY, "Precision of the VAE's decoder. Going down to `bfloat16` is lossy."),
+    ] = "stock"
+    vae_channels_last: Annotated[bool, about(MEMORY, "Store the decoder's weights with the channels last.")] = False
+    vae_compile: Annotated[bool, about(MEMORY, "Compile the whole decoder.")] = False
+    vae_fuse: Annotated[
+        bool, about(MEMORY, "Run Wan's decoder channels last, with Triton kernels between its convolutions.")
+    ] = False
 
     scope: Annotated[
         Literal["pipeline", "denoise", "forward", "attention"],
@@ -142,6 +167,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def guided(self) -> bool:
         return self.guidance_scale > 1
+
+    @property
+    def changes_decoder(self) -> bool:
+        return any(getattr(self, name) != DEFAULTS[name] for name in DECODER_OPTIONS)
 
     @property
     def records_graphs(self) -> bool:

@@ -77,7 +77,7 @@ def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
         if settings.scope != "forward":
             with timeline.during("save"):
                 save_output(output, settings, folder)
-    check.finish(pipeline, output.latents)
+    check.finish(pipeline, output)
 
 
 def _time_repeats(pipeline: Pipeline, workload: Workload, timeline: Timeline, folder: Path) -> Output:

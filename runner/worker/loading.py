@@ -25,7 +25,7 @@ _QUERY_KEY_NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
 
 def load_pipeline(settings: Settings, model: Model, device: torch.device) -> Pipeline:
     """Weights that may not fit on the device as they are stay on the host, until the options have been applied."""
-    dtypes = {"default": getattr(torch, settings.dtype)} | ({"vae": torch.float32} if model.vae_in_float32 else {})
+    dtypes = {"default": getattr(torch, settings.dtype), "vae": getattr(torch, model.vae_dtype(settings))}
     pipeline_class = getattr(diffusers, FAMILIES[model.family].pipeline_class(settings, model))
     made_up = model.makes_up_inputs(settings)
     parts: dict[str, Any] = {
@@ -35,9 +35,9 @@ def load_pipeline(settings: Settings, model: Model, device: torch.device) -> Pip
         cache_dir = settings.cache_dir or None
         pipeline = pipeline_class.from_pretrained(settings.model_id, dtype=dtypes, cache_dir=cache_dir, **parts)
     else:
-        for index, (name, part) in enumerate(sorted(model.components.items())):
+        for name, part in model.components.items():
             dtype = dtypes.get(name, dtypes["default"])
-            parts[name] = build_random(part, dtype, device, _WEIGHT_SEED + index, settings.offload != "none")
+            parts[name] = build_random(part, dtype, device, _seed_of(name, model), settings.offload != "none")
         pipeline = pipeline_class(**model.pipeline.config | parts)
     if made_up:
         KNOWN_FAMILIES[model.family].make_up_image_encoder(pipeline)
@@ -46,6 +46,19 @@ def load_pipeline(settings: Settings, model: Model, device: torch.device) -> Pip
     pipeline.set_progress_bar_config(disable=True)
     waits = settings.offload != "none" or (settings.layerwise_casting and settings.weights == "pretrained")
     return pipeline.to("cpu" if waits else device, silence_dtype_warnings=True)
+
+
+def load_vae(vae_class: Any, settings: Settings, model: Model, device: torch.device) -> Any:
+    """The VAE that `load_pipeline` gives, by itself."""
+    dtype = getattr(torch, model.vae_dtype(settings))
+    if settings.weights == "random":
+        return build_random(model.components["vae"], dtype, device, _seed_of("vae", model)).to(device)
+    cache_dir = settings.cache_dir or None
+    return vae_class.from_pretrained(settings.model_id, subfolder="vae", dtype=dtype, cache_dir=cache_dir).to(device)
+
+
+def _seed_of(component: str, model: Model) -> int:
+    return _WEIGHT_SEED + sorted(model.components).index(component)
 
 
 def build_random(part: Component, dtype: torch.dtype, device: torch.device, seed: int, to_host: bool = False) -> Any:

@@ -100,3 +100,20 @@ def slow_steps(pipeline):
         return step(*args, **kwargs)
 
     pipeline.scheduler.step = slow_step
+
+
+def break_the_decoder(pipeline):
+    pipeline.vae.decoder.conv_out.bias.data += 0.02
+
+
+def require_less_work(pipeline):
+    """Fails the run unless the first self-attention gets one sample, and cross-attention a short text."""
+
+    def one_sample(layer, args):
+        assert len(args[0]) == 1
+
+    def short_text(layer, args):
+        assert args[0].shape[1] < 512
+
+    pipeline.transformer.blocks[0].attn1.to_q.register_forward_pre_hook(one_sample)
+    pipeline.transformer.blocks[1].attn2.to_k.register_forward_pre_hook(short_text)

@@ -3,7 +3,7 @@
 from runner.errors import Refusal
 from runner.results.comparison import Comparison, Row
 from runner.results.exports.records import write_csv
-from runner.settings.schema import COMPILE_OPTIONS, MEASUREMENT, SETTINGS
+from runner.settings.schema import COMPILE_OPTIONS, DEFAULTS, MEASUREMENT, SETTINGS
 
 _COLUMNS = (
     *("scenario", "model_cls", "num_params_B", "flops_G"),
@@ -29,7 +29,7 @@ def to_diffusers_csv(comparison: Comparison) -> str:
 
 
 def _scenario_key(row: Row) -> str:
-    settings = row.run.settings
+    settings = DEFAULTS | row.run.settings
     kept = [name for name, one in SETTINGS.items() if one.group != MEASUREMENT and name not in _NOT_OF_THE_SCENARIO]
     return repr([row.run.hardware, *(settings.get(name) for name in kept)])
 

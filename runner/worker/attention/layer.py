@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from runner.worker.attention.mesh import Mesh
-from runner.worker.attention.providers import Provider
+from runner.worker.attention.providers import Provider, sdpa
 from runner.worker.attention.ring import ring_attention
 from runner.worker.attention.ulysses import to_head_shares, to_token_shares
 
@@ -15,9 +15,9 @@ class Attention:
     def __init__(self, provider: Provider, mesh: Mesh | None) -> None:
         self.provider, self.mesh = provider, mesh
 
-    def over_context(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Attends to keys that every rank holds whole."""
-        return self.provider.attend(query, key, value)
+    def over_context(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Attends to keys that every rank holds whole. Most kernels cannot add a bias to the scores, so SDPA does."""
+        return self.provider.attend(query, key, value) if bias is None else sdpa(query, key, value, bias)
 
     def over_video(
         self, query: Tensor, key: Tensor, value: Tensor, text_tokens: int = 0, padding: tuple[int, ...] = ()

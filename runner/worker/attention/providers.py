@@ -15,6 +15,7 @@ from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
+from runner.worker.fp8 import quantize_heads
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 AttendWithLse = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -29,7 +30,7 @@ class Provider:
 def load_provider(name: str, module: str | None) -> Provider:
     if module is not None:
         kernel = getattr(load_kernel_module(module), KERNEL_FUNCTIONS[module])
-        return {"fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)
+        return {"fa3_fp8": _flash_fp8, "fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)
     if name == "flex":
         return _flex()
     return {"sdpa": Provider(sdpa, _sdpa_with_lse), "cudnn": Provider(_cudnn, _cudnn_with_lse)}[name]
@@ -96,6 +97,16 @@ def _flash(flash_attn_func: Callable[..., Any]) -> Provider:
         return _output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True))
 
     return Provider(lambda query, key, value: attend_with_lse(query, key, value)[0], attend_with_lse)
+
+
+def _flash_fp8(flash_attn_func: Callable[..., Any]) -> Provider:
+    def kernel(*inputs: Tensor, **options: Any) -> Any:
+        (query, q_descale), (key, k_descale), (value, v_descale) = map(quantize_heads, inputs)
+        return flash_attn_func(
+            query, key, value, q_descale=q_descale, k_descale=k_descale, v_descale=v_descale, **options
+        )
+
+    return _flash(kernel)
 
 
 def _flash_4(flash_attn_func: Callable[..., Any]) -> Provider:

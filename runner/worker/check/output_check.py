@@ -5,16 +5,17 @@ from contextlib import nullcontext
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
 from runner import events
 from runner.settings.plan import Plan
 from runner.worker.attention.mesh import Mesh
 from runner.worker.check.attention_probe import attention_output
 from runner.worker.check.cases import make_cases, predictions
+from runner.worker.check.decoding import decode_error
 from runner.worker.check.reference import Reference, take_reference
-from runner.worker.check.verdict import judge
+from runner.worker.check.verdict import Findings, judge
 from runner.worker.measure.flops import counting_flops
+from runner.worker.measure.passes import Output
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models import FAMILIES
 from runner.worker.models.family import Pipeline, transformers_of
@@ -27,7 +28,7 @@ class OutputCheck:
     """It keeps nothing on the device between its parts, so it adds nothing to the timed repeats' memory."""
 
     def __init__(self, plan: Plan, timeline: Timeline) -> None:
-        self._settings, self._model, self._timeline = plan.actual, plan.model, timeline
+        self._plan, self._settings, self._model, self._timeline = plan, plan.actual, plan.model, timeline
         self._device = timeline.device.torch
         self._reference: Reference | None = None
         self._attention_error: float | None = None
@@ -62,14 +63,18 @@ class OutputCheck:
             if exact and output is not None and len(output) == len(exact.values):
                 self._attention_error = exact.error_of(output)
 
-    def finish(self, pipeline: Pipeline, latents: Tensor) -> None:
+    def finish(self, pipeline: Pipeline, output: Output) -> None:
         outcome = events.Checked("unchecked", self._obstacle)
         if not self._obstacle:
             with self._timeline.during("check"), torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
                 cases = make_cases(self._settings, self._model, self._device)
                 configured = [predictions(case.run(pipeline)) for case in cases]
                 if self._reference:
-                    outcome = judge(self._settings, self._reference, configured, self._attention_error, latents)
+                    call = output.decode_call
+                    decoding = decode_error(pipeline.vae, call, self._plan, self._device) if call else None
+                    outcome = judge(
+                        self._plan, self._reference, Findings(configured, self._attention_error, decoding, output)
+                    )
         if self._timeline.rank == 0:
             self._timeline.send(outcome)
 

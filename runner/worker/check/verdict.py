@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from runner.events import Checked, Measure, Verdict
+from runner.settings.plan import Plan
 from runner.settings.schema import Settings
 from runner.worker.check.reference import Reference, relative_error
+from runner.worker.measure.passes import Output
 
 
 @dataclass(frozen=True)
@@ -17,29 +19,49 @@ class Limits:
     attention: float
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What the configured pipeline gave. An error is None where it could not be measured."""
+
+    predictions: list[Tensor]
+    attention_error: float | None
+    decode_error: float | None
+    timed_output: Output
+
+
 _FLOORS = {"float32": Limits(1e-4, 1e-4), "float16": Limits(0.004, 0.005), "bfloat16": Limits(0.03, 0.03)}
 # Other weights may amplify rounding more, so a limit is at least this many times what stock shows on them.
 _ROUNDING_MARGIN = 2
 _LOSSY_LIMITS = {
     "layerwise_casting": Limits(0.3, 0.5),
+    "quantize": Limits(0.3, 0.5),
+    "fa3_fp8": Limits(0.1, 0.3),
     "sage": Limits(0.05, 0.1),
     "tf32": Limits(0.005, 0.01),
 }
 _LOST_PROMPT_EFFECT = 0.75
+# 54 dB is half a level of an 8-bit frame. Where either decoder computes in bfloat16, the limit is 40 dB.
+_DECODE_LIMIT, _BFLOAT16_DECODE_LIMIT = 0.002, 0.01
 
 
-def judge(
-    settings: Settings, reference: Reference, predictions: list[Tensor], attention_error: float | None, latents: Tensor
-) -> Checked:
+def judge(plan: Plan, reference: Reference, found: Findings) -> Checked:
+    settings, predictions, attention_error = plan.actual, found.predictions, found.attention_error
     if not all(expected.isfinite().all() for expected in reference.predictions):
         return Checked("failed", f"The stock transformer itself gives NaN or infinity in {settings.dtype}.")
     if [one.shape for one in predictions] != [one.shape for one in reference.predictions]:
         return Checked("unchecked", "The plugin changes how often, or with what shapes, the transformer is called.")
     lossy = _lossy_settings(settings)
     measures = list(_measures(settings, lossy, reference, predictions, attention_error))
+    stock_vae_dtype = plan.model.vae_dtype(settings)
+    if found.decode_error is not None:
+        limit = _BFLOAT16_DECODE_LIMIT if "bfloat16" in (settings.vae_dtype, stock_vae_dtype) else _DECODE_LIMIT
+        measures.append(_measure("decode", [found.decode_error], [limit], None))
+    if settings.vae_dtype == "bfloat16" != stock_vae_dtype:
+        lossy.append("vae_dtype")
     if missed := [one for one in measures if one.error is None or one.error > one.limit]:
         return Checked("failed", " ".join(map(_describe_miss, missed)), measures)
-    if not latents.isfinite().all():
+    timed = found.timed_output
+    if not all(tensor.isfinite().all() for tensor in (timed.latents, timed.video) if tensor is not None):
         return Checked("failed", "The timed repeats gave NaN or infinity.", measures)
     remarks = [f"{name} trades accuracy, and is within its limit." for name in lossy]
     if settings.step_cache != "none":
@@ -47,6 +69,8 @@ def judge(
     verdict: Verdict = "lossy" if remarks else "passed"
     if attention_error is None:
         remarks.append("Attention could not be probed by itself.")
+    if settings.changes_decoder and found.decode_error is None:
+        remarks.append("The decoder could not be compared with a stock one, which does not fit in memory.")
     if settings.plugin:
         remarks.append("This covers what the plugin did to the transformer, and no more.")
     return Checked(verdict, " ".join(remarks), measures)
@@ -55,6 +79,8 @@ def judge(
 def _lossy_settings(settings: Settings) -> list[str]:
     is_on = {
         "layerwise_casting": settings.layerwise_casting,
+        "quantize": settings.quantize != "none",
+        "fa3_fp8": settings.attention_provider == "fa3_fp8",
         "sage": settings.attention_provider == "sage",
         "tf32": settings.tf32 and settings.dtype == "float32",
     }

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
@@ -18,12 +20,22 @@ from runner.worker.workload import Workload
 _EARLY_HANDOVER = 0.99
 
 
+class DecodeCall(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def on(self, device: torch.device | str) -> "DecodeCall":
+        moved: DecodeCall = tree_map_only(Tensor, lambda tensor: tensor.to(device), self)
+        return moved
+
+
 @dataclass(frozen=True)
 class Output:
     """On the host, so that one pass adds nothing to the next one's memory. `video` is [frames, 3, H, W] in 0..1."""
 
     latents: Tensor
     video: Tensor | None
+    decode_call: DecodeCall | None = None
 
 
 class PipelinePasses:
@@ -56,6 +68,17 @@ def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> Ab
     return patched(pipeline.scheduler, "step", step_and_notify)
 
 
+def _noting_decode(vae: Any, calls: list[DecodeCall]) -> AbstractContextManager[None]:
+    decode = vae.decode
+
+    @wraps(decode)
+    def note_and_decode(*args: Any, **kwargs: Any) -> Any:
+        calls[:] = [DecodeCall(args, kwargs)]
+        return decode(*args, **kwargs)
+
+    return patched(vae, "decode", note_and_decode)
+
+
 class _Pass:
     def __init__(self, timeline: Timeline, steps: int, decode: bool) -> None:
         self.timeline, self.steps, self.decode = timeline, steps, decode
@@ -64,7 +87,10 @@ class _Pass:
 
     def run(self, pipeline: Pipeline, workload: Workload) -> Output:
         arguments = workload.arguments(self.steps) | {"output_type": "pt" if self.decode else "latent"}
+        decoded: list[DecodeCall] = []
         with ExitStack() as stack:
+            if workload.settings.changes_decoder:
+                stack.enter_context(_noting_decode(pipeline.vae, decoded))
             stack.enter_context(_after_each_step(pipeline, self._on_step))
             as_latents = stack.enter_context(workload.family.reading_latents(pipeline, workload.settings))
             for transformer in transformers_of(pipeline):
@@ -76,7 +102,8 @@ class _Pass:
         self.end_decode()
         if not self.decode:
             return Output(returned.float().cpu(), None)
-        return Output(as_latents(self._last_sample).float().cpu(), returned[0].cpu())
+        decode_call = decoded[0].on("cpu") if decoded else None
+        return Output(as_latents(self._last_sample).float().cpu(), returned[0].cpu(), decode_call)
 
     def _on_transformer_call(self, module: object, args: object) -> None:
         if self._steps_done is None:

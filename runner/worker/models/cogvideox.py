@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
+from runner.worker.attention.fused_norm import FusedNorm
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import change_arguments, gather_output, split_arguments
@@ -58,11 +59,17 @@ class CogVideoXProcessor:
         video_tokens, text_tokens = hidden_states.shape[1], encoder_hidden_states.shape[1]
         states = torch.cat([hidden_states, encoder_hidden_states], dim=1)
         query, key, value = (to(states).unflatten(2, (attn.heads, -1)) for to in (attn.to_q, attn.to_k, attn.to_v))
-        query, key = attn.norm_q(query), attn.norm_k(key)
-        if image_rotary_emb is not None:
-            for rotated in (query, key):
-                rotated[:, :video_tokens] = apply_rotary_emb(
-                    rotated[:, :video_tokens], image_rotary_emb, sequence_dim=1
-                )
+        query, key = _position(attn.norm_q, query, image_rotary_emb), _position(attn.norm_k, key, image_rotary_emb)
         output = attn.to_out[0](self.attention.over_video(query, key, value, text_tokens).flatten(2))
         return output[:, :video_tokens], output[:, video_tokens:]
+
+
+def _position(norm: nn.Module, states: Tensor, tables: tuple[Tensor, Tensor] | None) -> Any:
+    """The tables cover the video's rows alone."""
+    if tables is None:
+        return norm(states)
+    if isinstance(norm, FusedNorm):
+        return norm(states, *(table[None, :, None] for table in tables))
+    states, video_tokens = norm(states), tables[0].shape[0]
+    states[:, :video_tokens] = apply_rotary_emb(states[:, :video_tokens], tables, sequence_dim=1)
+    return states

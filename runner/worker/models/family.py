@@ -76,8 +76,11 @@ class KnownFamily(Family, ABC):
     def blocks(self, transformer: Transformer) -> list[nn.Module]:
         return list(transformer.transformer_blocks)
 
+    def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
+        return [block.get_submodule("attn1") for block in self.blocks(transformer)]
+
     def first_attention(self, transformer: Transformer) -> nn.Module:
-        return self.blocks(transformer)[0].get_submodule("attn1")
+        return self.video_attentions(transformer)[0]
 
     def streams(self, arguments: dict[str, Any]) -> list[Stream]:
         return [stream("text", arguments["encoder_hidden_states"], arguments.get("encoder_attention_mask"))]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from runner.events import Stream
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
+from runner.worker.attention.fused_norm import FusedNorm
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import change_arguments, gather_output, split_arguments, split_output
@@ -28,8 +29,8 @@ class Hunyuan(KnownFamily):
             arguments[f"{prefix}prompt_embeds_mask_2"] = torch.zeros(1, _GLYPH_TOKENS, dtype=torch.bool)
         return arguments
 
-    def first_attention(self, transformer: Transformer) -> nn.Module:
-        return self.blocks(transformer)[0].get_submodule("attn")
+    def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
+        return [block.get_submodule("attn") for block in self.blocks(transformer)]
 
     def streams(self, arguments: dict[str, Any]) -> list[Stream]:
         image = arguments["image_embeds"]
@@ -85,8 +86,7 @@ class HunyuanProcessor:
         text_query, text_key, text_value = (
             to(encoder_hidden_states).unflatten(2, heads) for to in (attn.add_q_proj, attn.add_k_proj, attn.add_v_proj)
         )
-        query = apply_rotary_emb(attn.norm_q(query), image_rotary_emb, sequence_dim=1)
-        key = apply_rotary_emb(attn.norm_k(key), image_rotary_emb, sequence_dim=1)
+        query, key = _position(attn.norm_q, query, image_rotary_emb), _position(attn.norm_k, key, image_rotary_emb)
         attended = self.attention.over_video(
             torch.cat([query, attn.norm_added_q(text_query)], dim=1),
             torch.cat([key, attn.norm_added_k(text_key)], dim=1),
@@ -95,3 +95,9 @@ class HunyuanProcessor:
             self.padding,
         ).flatten(2)
         return attn.to_out[0](attended[:, :video_tokens]), attn.to_add_out(attended[:, video_tokens:])
+
+
+def _position(norm: nn.Module, states: Tensor, tables: tuple[Tensor, Tensor]) -> Any:
+    if isinstance(norm, FusedNorm):
+        return norm(states, *(table[None, :, None] for table in tables))
+    return apply_rotary_emb(norm(states), tables, sequence_dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
+from runner.worker.attention.fused_norm import FusedNorm
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import gather_output, split_arguments, split_output
@@ -59,8 +60,14 @@ class LtxProcessor:
         attention_mask: None,
         image_rotary_emb: tuple[Tensor, Tensor],
     ) -> Tensor:
-        query = apply_rotary_emb(attn.norm_q(attn.to_q(hidden_states)), image_rotary_emb)
-        key = apply_rotary_emb(attn.norm_k(attn.to_k(hidden_states)), image_rotary_emb)
+        query = _position(attn.norm_q, attn.to_q(hidden_states), image_rotary_emb)
+        key = _position(attn.norm_k, attn.to_k(hidden_states), image_rotary_emb)
         query, key, value = (states.unflatten(2, (attn.heads, -1)) for states in (query, key, attn.to_v(hidden_states)))
         output: Tensor = attn.to_out[0](self.attention.over_video(query, key, value).flatten(2))
         return output
+
+
+def _position(norm: nn.Module, states: Tensor, tables: tuple[Tensor, Tensor]) -> Any:
+    if isinstance(norm, FusedNorm):
+        return norm(states, *(table.unflatten(2, (norm.heads, -1)) for table in tables))
+    return apply_rotary_emb(norm(states), tables)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from runner.events import Stream
 from runner.settings.catalogue import Model
 from runner.settings.schema import Settings
+from runner.worker.attention.fused_norm import FusedNorm
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import gather_output, split_arguments, split_output
@@ -90,24 +91,33 @@ class WanProcessor:
         attention_mask: Tensor | None = None,
         rotary_emb: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        query = attn.norm_q(attn.to_q(hidden_states)).unflatten(2, (attn.heads, -1))
         if encoder_hidden_states is None:
-            key, value = _project(hidden_states, attn.heads, attn.to_k, attn.norm_k, attn.to_v)
             assert rotary_emb is not None
-            attended = self.attention.over_video(_rotate(query, *rotary_emb), _rotate(key, *rotary_emb), value)
+            query = _position(attn.norm_q, attn.to_q(hidden_states), attn.heads, rotary_emb)
+            key = _position(attn.norm_k, attn.to_k(hidden_states), attn.heads, rotary_emb)
+            attended = self.attention.over_video(query, key, attn.to_v(hidden_states).unflatten(2, (attn.heads, -1)))
         else:
-            attended = self._over_context(attn, query, encoder_hidden_states)
+            query = attn.norm_q(attn.to_q(hidden_states)).unflatten(2, (attn.heads, -1))
+            attended = self._over_context(attn, query, encoder_hidden_states, attention_mask)
         output: Tensor = attn.to_out[0](attended.flatten(2))
         return output
 
-    def _over_context(self, attn: Any, query: Tensor, context: Tensor) -> Tensor:
+    def _over_context(self, attn: Any, query: Tensor, context: Tensor, text_bias: Tensor | None) -> Tensor:
         """An image's tokens come before the text's, and have a softmax of their own."""
-        text = context if attn.add_k_proj is None else context[:, -_TEXT_TOKENS:]
-        attended = self.attention.over_context(query, *_project(text, attn.heads, attn.to_k, attn.norm_k, attn.to_v))
+        text_tokens = _TEXT_TOKENS if text_bias is None else text_bias.shape[-1]
+        text = context if attn.add_k_proj is None else context[:, -text_tokens:]
+        key, value = _project(text, attn.heads, attn.to_k, attn.norm_k, attn.to_v)
+        attended = self.attention.over_context(query, key, value, text_bias)
         if attn.add_k_proj is None:
             return attended
-        image = _project(context[:, :-_TEXT_TOKENS], attn.heads, attn.add_k_proj, attn.norm_added_k, attn.add_v_proj)
+        image = _project(context[:, :-text_tokens], attn.heads, attn.add_k_proj, attn.norm_added_k, attn.add_v_proj)
         return attended + self.attention.over_context(query, *image)
+
+
+def _position(norm: nn.Module, states: Tensor, heads: int, tables: tuple[Tensor, Tensor]) -> Any:
+    if isinstance(norm, FusedNorm):
+        return norm(states.unflatten(2, (heads, -1)), *tables)
+    return _rotate(norm(states).unflatten(2, (heads, -1)), *tables)
 
 
 def _project(states: Tensor, heads: int, to_key: Any, norm: Any, to_value: Any) -> tuple[Tensor, Tensor]:

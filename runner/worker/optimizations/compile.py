@@ -26,12 +26,25 @@ def compile_transformer(transformer: Transformer, family: Family, settings: Sett
     if settings.inductor_flags:
         options |= _TUNING_FLAGS
     # Compiling `forward`, and not the module, leaves hooks outside: the first block's would need a graph of its own.
-    for module in family.blocks(transformer) if settings.compile_scope == "blocks" else [transformer]:
+    modules = family.blocks(transformer) if settings.compile_scope == "blocks" else [transformer]
+    if settings.share_first_attention and settings.compile_scope == "blocks":
+        _give_own_frame(modules[0])
+    for module in modules:
         module.forward = torch.compile(
             module.forward, options=options, fullgraph=settings.compile_fullgraph, dynamic=settings.compile_dynamic
         )
     if settings.compile_mode in GRAPHING_MODES:
         _protect_output(transformer)
+
+
+def _give_own_frame(block: Any) -> None:
+    """This block needs a graph of its own, which under the others' name would count as a recompile."""
+    forward = block.forward
+
+    def first_block(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    block.forward = first_block
 
 
 def _protect_output(transformer: Transformer) -> None:

@@ -4,6 +4,7 @@ import torch
 
 from runner.settings.families import TRAITS
 from runner.settings.plan import Plan
+from runner.worker.attention.fused_norm import fuse_norms
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.providers import load_provider
@@ -12,10 +13,15 @@ from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.optimizations.batched_guidance import batch_guidance
 from runner.worker.optimizations.compile import compile_transformer
 from runner.worker.optimizations.cuda_graph import replay_as_graph
+from runner.worker.optimizations.decoder import change_decoder
+from runner.worker.optimizations.fp8_linear import quantize_linears
+from runner.worker.optimizations.fused_gelu import fuse_gelu
 from runner.worker.optimizations.fused_projections import fuse_projections
 from runner.worker.optimizations.offload import offload
 from runner.worker.optimizations.plugin import apply_plugin
+from runner.worker.optimizations.shared_attention import share_first_attention
 from runner.worker.optimizations.step_cache import cache_steps
+from runner.worker.optimizations.trimmed_context import ContextTrimmer
 
 
 def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torch.device) -> Pipeline:
@@ -29,9 +35,18 @@ def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torc
         pipeline.vae.enable_tiling()
     if settings.vae_slicing:
         pipeline.vae.enable_slicing()
+    if settings.changes_decoder:
+        change_decoder(pipeline.vae, settings)
     for transformer in transformers_of(pipeline):
         if settings.fuse_qkv:
             fuse_projections(transformer, KNOWN_FAMILIES[plan.model.family])
+        if settings.quantize == "fp8":
+            quantize_linears(transformer, FAMILIES[plan.model.family])
+        if settings.fuse_gelu:
+            fuse_gelu(transformer, KNOWN_FAMILIES[plan.model.family])
+        if settings.fuse_qk_norm:
+            for module in KNOWN_FAMILIES[plan.model.family].video_attentions(transformer):
+                fuse_norms(module)
         if settings.attention_provider != "stock":
             attention = Attention(load_provider(settings.attention_provider, plan.kernel_module), mesh)
             KNOWN_FAMILIES[plan.model.family].set_attention(transformer, attention, settings)
@@ -46,15 +61,22 @@ def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torc
 
 def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> None:
     """The options that change how the modules are called. Each wraps `forward` around the one before."""
-    settings = plan.actual
+    settings, traits = plan.actual, TRAITS[plan.model.family]
     for transformer in transformers_of(pipeline):
+        trimmer = None
+        if settings.trim_context and traits.cross_attention:
+            trimmer = ContextTrimmer(transformer, KNOWN_FAMILIES[plan.model.family], traits.cross_attention == "masked")
+        if settings.share_first_attention and traits.cross_attention:
+            share_first_attention(transformer, KNOWN_FAMILIES[plan.model.family])
         if settings.compile_mode != "none":
             compile_transformer(transformer, FAMILIES[plan.model.family], settings)
         if settings.step_cache != "none":
             cache_steps(transformer, pipeline, settings)
         if settings.cudagraph:
             replay_as_graph(transformer)
-        if settings.guidance == "batched" and not TRAITS[plan.model.family].batches_guidance:
+        if trimmer:
+            trimmer.wrap()
+        if settings.guidance == "batched" and not traits.batches_guidance:
             batch_guidance(transformer)
     if settings.offload != "none":
         offload(pipeline, settings, device)

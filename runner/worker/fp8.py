@@ -1,0 +1,26 @@
+"""Scaling into FP8. Each scale comes from the largest value that it covers, so no outlier can overflow."""
+
+import torch
+from torch import Tensor
+
+FP8 = torch.float8_e4m3fn
+LARGEST = torch.finfo(FP8).max
+# Keeps a slice of zeros from being divided by zero.
+LEAST_PEAK = 1e-12
+
+
+def quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives the FP8 values of a matrix, and the [rows, 1] factors that restore them."""
+    return _scaled(rows, rows.abs().amax(1, keepdim=True))
+
+
+def quantize_heads(states: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives the FP8 values of [batch, tokens, heads, head size], and the [batch, heads] factors that restore them."""
+    values, scales = _scaled(states, states.abs().amax(3, keepdim=True).amax(1, keepdim=True))
+    return values, scales[:, 0, :, 0]
+
+
+def _scaled(values: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
+    scales = peaks.float().clamp(min=LEAST_PEAK) / LARGEST
+    # Compiled code may round the values and their peak differently, and a value past the range would become NaN.
+    return (values * scales.reciprocal()).clamp(-LARGEST, LARGEST).to(FP8), scales

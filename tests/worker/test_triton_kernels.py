@@ -1,0 +1,69 @@
+"""The Triton kernels against the stock modules. Without a GPU, Triton's interpreter runs them."""
+
+import copy
+
+import pytest
+import torch
+from msgspec.structs import replace
+from torch.nn.functional import gelu
+
+from runner.settings.catalogue import catalogue
+from runner.worker.attention.fused_norm import fuse_norms
+from runner.worker.attention.layer import Attention
+from runner.worker.attention.providers import load_provider
+from runner.worker.loading import build_random, load_pipeline
+from runner.worker.measure.first_step import first_step
+from runner.worker.models import KNOWN_FAMILIES
+from runner.worker.optimizations.decoder import change_decoder
+from runner.worker.triton_kernels.gelu_quantize import gelu_quantize
+from runner.worker.workload import Workload
+from tests.support.group import plan_for, plan_on_checkpoint
+from tests.support.machines import NO_GPU
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture(autouse=True)
+def without_tf32_or_gradients(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.parametrize("name", ["wan", "ltx", "hunyuan", "cogvideox", "cogvideox_rope"])
+def test_a_fused_norm_gives_the_stock_prediction_under_either_processor(checkpoint, name):
+    plan = plan_on_checkpoint(NO_GPU, checkpoint(name), {"guidance_scale": 5 if name == "ltx" else 1})
+    pipeline, family = load_pipeline(plan.actual, plan.model, DEVICE), KNOWN_FAMILIES[plan.model.family]
+    attention = family.first_attention(pipeline.transformer)
+    for parameter in (*attention.norm_q.parameters(), *attention.norm_k.parameters()):
+        parameter += torch.randn_like(parameter)
+    [call] = first_step(pipeline, Workload(plan.actual, plan.model, DEVICE))
+    with pipeline.transformer.cache_context("cond"):
+        fuse_norms(attention)
+        if name == "wan":
+            torch.testing.assert_close(call.repeat(), call.output, atol=1e-5, rtol=1e-4)
+        family.set_attention(pipeline.transformer, Attention(load_provider("sdpa", None), None), plan.actual)
+        torch.testing.assert_close(call.repeat(), call.output, atol=1e-5, rtol=1e-4)
+
+
+def test_gelu_is_quantised_by_each_rows_own_peak():
+    rows = torch.randn(4, 200, device=DEVICE) * torch.tensor([[0.0], [1e-3], [3.0], [1e5]], device=DEVICE)
+    values, scales = gelu_quantize(rows)
+    expected = gelu(rows, approximate="tanh")
+    torch.testing.assert_close(scales[1:] * 448, expected[1:].abs().amax(1, keepdim=True))
+    assert values[0].float().eq(0).all()
+    errors = (values.float() * scales - expected)[1:].norm(dim=1) / expected[1:].norm(dim=1)
+    assert errors.max() < (0.04 if DEVICE.type == "cuda" else 0.2)  # The interpreter rounds to FP8 carelessly.
+
+
+@pytest.mark.parametrize("model_id", ["Wan-AI/Wan2.2-TI2V-5B-Diffusers", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"])
+def test_the_fused_decoder_gives_the_stock_frames(model_id):
+
+    stock = build_random(catalogue()[model_id.lower()].miniature().components["vae"], torch.float32, DEVICE, 0)
+    for name, parameter in stock.named_parameters():
+        if name.endswith("gamma"):
+            parameter += torch.randn_like(parameter) / 4
+    fused = copy.deepcopy(stock)
+    change_decoder(fused, replace(plan_for(NO_GPU, scope="pipeline").actual, vae_fuse=True))
+    latents = torch.randn(1, stock.config.z_dim, 4, 2, 3, device=DEVICE)
+    torch.testing.assert_close(fused.to(DEVICE).decode(latents)[0], stock.decode(latents)[0], atol=1e-5, rtol=1e-4)
