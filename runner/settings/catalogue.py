@@ -67,6 +67,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     def heads(self) -> int:
         return int(self.components["transformer"].config["num_attention_heads"])
 
+    @property
+    def head_size(self) -> int | None:
+        known = self.components.get("transformer")
+        return known.config.get("attention_head_dim") if known else None
+
     def video_tokens(self, num_frames: int, height: int, width: int) -> int:
         rule = self.shape_rule
         latent_frames = (num_frames - 1) // rule.frames_per_token + 1

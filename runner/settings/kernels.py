@@ -26,6 +26,7 @@ class Requirement:
 GPU_KERNELS = {
     "cudnn": Requirement(range(8, 99), "an Ampere or newer GPU"),
     "flex": Requirement(range(8, 99), "an Ampere or newer GPU", dtypes=(*_HALF, "float32")),
+    "triton": Requirement(range(9, 10), "a Hopper GPU"),
     "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), "pip install flash-attn"),
     "fa3": Requirement(range(9, 10), "a Hopper GPU", _FA3, _BUILD_FA3),
     "fa3_original": Requirement(range(9, 10), "a Hopper GPU", ("flash_attn_interface",), _BUILD_FA3),
@@ -41,14 +42,15 @@ KERNEL_FUNCTIONS = {
     for module in need.modules
 }
 APPROXIMATE_KERNELS = ("sage", "fa3_fp8")
-_AUTO_ORDER = ("fa3", "fa2", "cudnn")
 _MODULE_DTYPES = {"fa3_fwd_interface": ("bfloat16",)}
 
 
-def choose_kernel(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> tuple[str, str | None]:
+def choose_kernel(
+    provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine, head_size: int | None = None
+) -> tuple[str, str | None]:
     """The provider that will run, and the module that supplies it."""
     if provider == "auto":
-        for candidate in _AUTO_ORDER:
+        for candidate in _fastest_first(gpus, head_size):
             try:
                 return candidate, _find_module(candidate, dtype, gpus, machine)
             except Refusal:
@@ -66,6 +68,13 @@ def usable_kernels(dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> dict[
             if module is None or module not in usable.values() or provider in APPROXIMATE_KERNELS:
                 usable[provider] = module
     return usable
+
+
+def _fastest_first(gpus: tuple[Gpu, ...], head_size: int | None) -> list[str]:
+    """FA2 does not use the matrix instructions that came with Hopper, and from there on cuDNN is far ahead of it."""
+    if all(gpu.capability and gpu.capability[0] >= 9 for gpu in gpus):
+        return ["fa3", *["triton"] * (head_size == 64), "cudnn"]
+    return ["fa2", "cudnn"]
 
 
 def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> str | None:

@@ -29,7 +29,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
     actual = replace(actual, gpus=_choose_gpus(actual, machine))
     gpus = tuple(machine.gpus[index] for index in actual.gpus)
-    provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine)
+    provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine, model.head_size)
     if provider == "stock" and _needs_own_processors(actual, model):
         provider = "sdpa"  # The kernel that the stock processors call, inside processors that can do these things.
     actual = replace(actual, attention_provider=provider)
@@ -73,6 +73,7 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "cudagraph": False,
         "fuse_qk_norm": False,
         "fuse_gelu": False,
+        "persistent_reductions": False,
         "vae_fuse": False,
         "offload_stream": False,
         "placement": "devices",

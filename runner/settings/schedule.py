@@ -35,7 +35,7 @@ def schedule(members: list[Member], machine: Machine, rounds: int = 1) -> Schedu
             skipped.append(Skipped(member.name, str(refusal)))
     group = secrets.token_hex(4) if len(members) * rounds > 1 else None
     plans = [
-        replace(plan, seat=Seat(group, slot, round_index, member.variant))
+        replace(plan, preset=member.preset_name, seat=Seat(group, slot, round_index, member.variant))
         for round_index in range(rounds)
         for slot, (member, plan) in enumerate(runnable)
     ]

@@ -11,7 +11,14 @@ MAX_STEPS = 10_000
 
 # The compile modes in which Inductor records CUDA graphs of its own, and the same modes without them.
 GRAPHING_MODES = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
-COMPILE_OPTIONS = ("compile_scope", "compile_fullgraph", "compile_dynamic", "compile_cache", "inductor_flags")
+COMPILE_OPTIONS = (
+    "compile_scope",
+    "compile_fullgraph",
+    "compile_dynamic",
+    "compile_cache",
+    "inductor_flags",
+    "persistent_reductions",
+)
 DECODER_OPTIONS = ("vae_dtype", "vae_channels_last", "vae_compile", "vae_fuse")
 
 WORKLOAD = "Workload"
@@ -70,7 +77,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
 
     attention_provider: Annotated[
-        Literal["stock", "auto", "sdpa", "cudnn", "flex", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage"],
+        Literal[
+            "stock", "auto", "sdpa", "cudnn", "flex", "triton", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage"
+        ],
         about(ATTENTION, "Attention kernel. `stock` leaves diffusers' processors; `auto` takes the best one here."),
     ] = "stock"
     fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
@@ -101,6 +110,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         Literal["warm", "cold"], about(COMPILE, "`cold` compiles in an empty cache; `warm` uses torch's usual one.")
     ] = "warm"
     inductor_flags: Annotated[bool, about(COMPILE, "Turn on a set of Inductor tuning options.")] = False
+    persistent_reductions: Annotated[
+        bool, about(COMPILE, "Have compiled norms keep a row of up to 8,192 values in registers, and not loop over it.")
+    ] = False
     fuse_gelu: Annotated[
         bool, about(COMPILE, "Compute GELU inside the product before it, or with FP8 in the quantisation after it.")
     ] = False

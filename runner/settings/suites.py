@@ -1,4 +1,4 @@
-"""Suites: presets that run one after another, perhaps crossed with a matrix of settings."""
+"""Suites: presets that run one after another, perhaps up a ladder of settings, and crossed with a matrix of them."""
 
 import math
 from collections.abc import Sequence
@@ -11,23 +11,30 @@ from runner.errors import Refusal, nearest
 from runner.home import SHIPPED_PRESETS, user_presets_folder
 from runner.naming import run_name
 from runner.settings.presets import Preset, find_file, load_preset, pop_text, read_toml, toml_files
+from runner.settings.resolve import merge
 from runner.settings.values import Values, as_text, canonical, parse_values
 
 MAX_RUNS = 1000
-_KEYS = ("description", "presets", "baseline", "matrix")
+_KEYS = ("description", "presets", "baseline", "matrix", "ladder")
 
 
 @dataclass(frozen=True)
 class Member:
-    """`variant` holds the values of the matrix that set this member apart."""
+    """`variant` holds the rung and the values of the matrix that set this member apart."""
 
     preset: Preset
     overrides: Values
     variant: str = ""
+    # A rung is filed under its suite, or the preset's name would later find it and take it for the baseline.
+    filed_under: str = ""
+
+    @property
+    def preset_name(self) -> str:
+        return self.filed_under or self.preset.name
 
     @property
     def name(self) -> str:
-        return run_name(self.preset.name, self.variant)
+        return run_name(self.preset_name, self.variant)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Suite:
     description: str
     presets: tuple[Preset, ...]
     matrix: dict[str, list[Any]] = field(default_factory=dict)
+    ladder: tuple[Values, ...] = ()
 
     def members(self, overrides: Values) -> list[Member]:
         """A setting in `overrides` replaces its row of the matrix."""
@@ -46,8 +54,22 @@ class Suite:
         for values in product(*axes.values()):
             cell = dict(zip(axes, values, strict=True))
             variant = " ".join(f"{name}={as_text(value)}" for name, value in cell.items() if len(axes[name]) > 1)
-            members += [Member(preset, cell | overrides, variant) for preset in self.presets]
+            members += [
+                Member(preset, settings, f"{rung} {variant}".strip(), self.name if rung else "")
+                for preset in self.presets
+                for rung, settings in self._rungs(cell | overrides)
+            ]
         return members
+
+    def _rungs(self, overrides: Values) -> list[tuple[str, Values]]:
+        """Each rung's name, and its settings with those below it. One that `overrides` undo is left out."""
+        rungs = [("", overrides)]
+        for height, added in enumerate(self.ladder, 1):
+            settings = merge([*self.ladder[:height], overrides])
+            if settings != rungs[-1][1]:
+                name, value = next(iter(added.items()))
+                rungs.append((f"+{name}" if value is True else f"+{name}={as_text(value)}", settings))
+        return rungs
 
 
 def suite_files() -> dict[str, Path]:
@@ -69,8 +91,15 @@ def load_suite(name_or_file: str) -> Suite:
         raise Refusal(f'{path}: presets must be a list of names, such as ["wan_stock", "wan_fast"].')
     if not isinstance(matrix, dict):
         raise Refusal(f"{path}: matrix must be a table of settings, each with a list of values.")
-    check_run_count(len(names) * math.prod(len(_as_list(values)) or 1 for values in matrix.values()), str(path))
-    return Suite(path.stem, description, _load_presets(names, baseline, path), _parse_matrix(matrix, path))
+    ladder = table.get("ladder", [])
+    if not isinstance(ladder, list) or not all(rung and isinstance(rung, dict) for rung in ladder):
+        raise Refusal(f"{path}: ladder must be a list of tables of settings, such as [{{ fuse_qkv = true }}].")
+    if ladder and len(names) + (baseline not in ("", *names)) > 1:
+        raise Refusal(f"{path}: a ladder starts from one preset, which is its baseline. List only that one.")
+    cells = math.prod(len(_as_list(values)) or 1 for values in matrix.values())
+    check_run_count(len(names) * (1 + len(ladder)) * cells, str(path))
+    rungs = tuple(parse_values(rung, f"{path}: ladder", path.parent) for rung in ladder)
+    return Suite(path.stem, description, _load_presets(names, baseline, path), _parse_matrix(matrix, path), rungs)
 
 
 def check_run_count(count: int, origin: str) -> None:

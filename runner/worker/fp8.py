@@ -16,11 +16,11 @@ def quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def quantize_heads(states: Tensor) -> tuple[Tensor, Tensor]:
     """Gives the FP8 values of [batch, tokens, heads, head size], and the [batch, heads] factors that restore them."""
-    values, scales = _scaled(states, states.abs().amax(3, keepdim=True).amax(1, keepdim=True))
+    values, scales = _scaled(states, states.abs().amax(1, keepdim=True).amax(3, keepdim=True))
     return values, scales[:, 0, :, 0]
 
 
 def _scaled(values: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
     scales = peaks.float().clamp(min=LEAST_PEAK) / LARGEST
-    # Compiled code may round the values and their peak differently, and a value past the range would become NaN.
-    return (values * scales.reciprocal()).clamp(-LARGEST, LARGEST).to(FP8), scales
+    # No clamp is needed: up to 3.5% over the largest value still rounds to it.
+    return (values * scales.reciprocal()).to(FP8), scales

@@ -4,37 +4,54 @@ import argparse
 import itertools
 import json
 
-import torch
+from diffusers.models import attention_dispatch
 
-from runner.settings.machine import Machine
+from runner.settings.kernels import choose_kernel
+from runner.settings.machine import probe_machine
 from runner.settings.presets import load_preset
 from runner.settings.resolve import resolve
+from runner.worker.attention.providers import load_kernel_module
+from runner.worker.device import Device
 from runner.worker.loading import load_pipeline
 from runner.worker.workload import Workload
 
 
+def use_flash_attention_3(transformer, machine):
+    """diffusers looks only for the makers' build, so it is handed whichever build vidbench's presets get."""
+    _, module = choose_kernel("fa3", "bfloat16", machine.gpus[:1], machine)
+    attention_dispatch.flash_attn_3_func = load_kernel_module(module).flash_attn_func
+    attention_dispatch._CAN_USE_FLASH_ATTN_3 = True
+    transformer.set_attention_backend("_flash_3")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--size", default="full")
+    parser.add_argument("--settings", type=json.loads, default={"num_inference_steps": 4}, help="over wan_stock's")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--fa3", action="store_true")
     options = parser.parse_args()
 
     # The same weights and inputs as vidbench's, because a power-limited card's speed depends on the data.
-    settings, model = resolve(load_preset("wan_stock").layers, {"weights": "random", "size": options.size}, Machine())
-    device = torch.device("cuda")
-    pipeline, workload = load_pipeline(settings, model, device), Workload(settings, model, device)
+    machine = probe_machine()
+    settings, model = resolve(load_preset("wan_stock").layers, options.settings | {"weights": "random"}, machine)
+    device = Device(machine.accelerator or "cpu")
+    pipeline, workload = load_pipeline(settings, model, device.torch), Workload(settings, model, device.torch)
+    if options.fa3:
+        use_flash_attention_3(pipeline.transformer, machine)
+    if options.compile:
+        pipeline.transformer.compile_repeated_blocks(fullgraph=True)
     marks = []
 
     def mark(pipeline, step, timestep, tensors):
-        marks.append(torch.cuda.Event(enable_timing=True))
-        marks[-1].record()
+        marks.append(device.mark())
         return tensors
 
-    pipeline(**workload.arguments(1), output_type="latent")
-    # A callback gives no start for the first step, so that step serves as more warm-up.
-    pipeline(**workload.arguments(options.steps + 1), output_type="latent", callback_on_step_end=mark)
-    torch.cuda.synchronize()
-    print(json.dumps([start.elapsed_time(end) for start, end in itertools.pairwise(marks)]))
+    # A callback gives no start for the first step, so that step is the last of the warm-up.
+    steps = settings.warmup_steps + settings.num_inference_steps
+    pipeline(**workload.arguments(steps), output_type="latent", callback_on_step_end=mark)
+    device.synchronize()
+    timed = marks[settings.warmup_steps - 1 :]
+    print(json.dumps([start.elapsed_time(end) for start, end in itertools.pairwise(timed)]))
 
 
 if __name__ == "__main__":

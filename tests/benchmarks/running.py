@@ -1,8 +1,11 @@
-"""Runs a preset as a user would, for the scripts in this folder."""
+"""Runs a preset as a user would, or a bare diffusers loop, for the scripts in this folder."""
 
 import json
 import subprocess
 import sys
+from statistics import median
+
+from runner.settings.values import as_text
 
 
 def run_preset(preset, *flags, env=None):
@@ -14,3 +17,12 @@ def run_preset(preset, *flags, env=None):
     if result["error"]:
         print(f"{preset} failed: {result['error']}", file=sys.stderr)
     return result
+
+
+def as_flags(settings):
+    return [f"--{name}={as_text(value)}" for name, value in settings.items()]
+
+
+def bare_step_ms(settings, *flags):
+    command = [sys.executable, "-m", "tests.benchmarks.bare_loop", "--settings", json.dumps(settings), *flags]
+    return median(json.loads(subprocess.check_output(command).splitlines()[-1]))

@@ -63,7 +63,14 @@ def test_the_command_line_wins_over_the_miniature_and_the_saved_settings_rerun_i
     assert plan(str(tmp_path / "settings.toml"), H100).actual == first.actual
 
 
+def test_heads_of_64_get_the_triton_kernel_on_hopper_unless_fa3_has_their_dtype():
+    machines = [with_gpus(installed=[build]) for build in ("fa3_fwd_interface", "flash_attn_interface")]
+    assert [plan("cogvideox_fast", machine).actual.attention_provider for machine in machines] == ["triton", "fa3"]
+
+
 def test_turning_a_feature_off_drops_the_options_it_inherited():
+    assert not plan("wan_fast", guidance="stock").actual.share_first_attention
+    assert not plan("wan_fast", scope="denoise").actual.changes_decoder
     assert not plan("wan_fast", compile_mode="none").actual.compile_fullgraph
     assert plan("wan_eager", guidance_scale=1).actual.guidance == "stock"
 
@@ -73,7 +80,8 @@ def test_turning_a_feature_off_drops_the_options_it_inherited():
     [
         (with_gpus(installed=["flash_attn_interface", "fa3_fwd_interface"]), "bf16", "fa3", "flash_attn_interface"),
         (with_gpus(installed=["fa3_fwd_interface", "flash_attn"]), "bf16", "fa3", "fa3_fwd_interface"),
-        (with_gpus(installed=["fa3_fwd_interface", "flash_attn"]), "fp16", "fa2", "flash_attn"),
+        (with_gpus(installed=["fa3_fwd_interface", "flash_attn"]), "fp16", "cudnn", None),
+        (with_gpus(capability=(8, 0), installed=["flash_attn"]), "fp16", "fa2", "flash_attn"),
         (with_gpus(capability=(10, 0), installed=["flash_attn_interface"]), "bf16", "cudnn", None),
         (with_gpus(capability=(7, 5)), "fp16", "sdpa", None),
         (H100, "fp32", "sdpa", None),
@@ -174,7 +182,9 @@ def test_a_short_control_video_is_refused_and_a_still_serves_every_frame(tmp_pat
 def test_a_diagnosis_drops_the_presets_techniques_and_lists_the_kernels_here():
     diagnosis = plan("wan_ulysses4_compile", scope="attention")
     assert (diagnosis.actual.world_size, diagnosis.actual.compile_mode) == (1, "none")
-    assert diagnosis.usable_kernels == {"cudnn": None, "flex": None, "fa3": "flash_attn_interface"}
+    assert diagnosis.usable_kernels == dict.fromkeys(["cudnn", "flex", "triton"]) | dict.fromkeys(
+        ["fa3", "fa3_fp8"], "flash_attn_interface"
+    )
 
 
 def test_a_data_dependent_cache_on_random_weights_is_called_meaningless():

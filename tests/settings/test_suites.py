@@ -1,6 +1,8 @@
 import pytest
 
 from runner.errors import Refusal
+from runner.settings.preflight import preflight
+from runner.settings.presets import load_preset
 from runner.settings.schedule import schedule
 from runner.settings.suites import load_suite, suite_files
 from tests.support.machines import NO_GPU, with_gpus
@@ -16,7 +18,25 @@ def suite_of(tmp_path, text):
 @pytest.mark.parametrize("name", suite_files())
 def test_a_shipped_suite_starts_with_stock_and_runs_whole_at_the_tiny_size(name):
     planned = schedule(load_suite(name).members({}), NO_GPU)
-    assert (planned.plans[0].preset, planned.skipped) == (f"{name}_stock", [])
+    assert (planned.plans[0].preset, planned.skipped) == (f"{name.removesuffix('_ladder')}_stock", [])
+
+
+def test_the_ladder_adds_one_technique_at_a_time_and_passes_through_the_fast_presets():
+    machine = with_gpus(installed=["flash_attn_interface"])
+    plans = schedule(load_suite("wan_ladder").members({}), machine).plans
+    fast, fp8 = (preflight(load_preset(name), {}, machine).asked for name in ("wan_fast", "wan_fp8"))
+    assert (plans[-3].asked, plans[-1].asked) == (fast, fp8)
+    assert [plan.name for plan in plans[:3]] == [
+        "wan_stock",
+        "wan_ladder +scalar_timestep",
+        "wan_ladder +guidance=batched",
+    ]
+    assert plans[2].command == "python -m runner --preset wan_stock --scalar_timestep true --guidance batched"
+
+
+def test_a_flag_takes_out_the_rungs_that_it_undoes():
+    names = [member.variant for member in load_suite("wan_ladder").members({"scope": "denoise", "fuse_qkv": False})]
+    assert ("+quantize=fp8" in names, {"+fuse_qkv", "+vae_fuse", "+vae_dtype=float16"} & set(names)) == (True, set())
 
 
 def test_a_matrix_crosses_the_presets_with_the_baseline_first(tmp_path):

@@ -9,6 +9,7 @@ import sys
 import termios
 import threading
 import time
+from contextlib import contextmanager
 
 import psutil
 
@@ -75,3 +76,13 @@ class Terminal:
                 except OSError:
                     return
                 self.received.append((time.time(), piece))
+
+
+@contextmanager
+def following(preset):
+    """A dashboard on its live screen, which must have shown a run of `preset` by the end."""
+    with Terminal() as terminal:
+        terminal.seen_at("Presets")
+        since = terminal.press("2")
+        yield
+        assert terminal.has_shown(preset, since) and terminal.has_shown("DENOISE", since)

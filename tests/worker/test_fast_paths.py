@@ -55,7 +55,7 @@ def test_the_work_is_really_left_out(outcomes):
     assert len(outcomes["wan-watched"].events(events.StepEnded)) == 3
 
 
-@pytest.mark.parametrize("dropped", [1, 30, 448, 480])
+@pytest.mark.parametrize("dropped", [1, 128, 256, 384])
 def test_the_merged_keys_weigh_as_much_as_all_of_them_in_bfloat16(dropped):
     weights = _key_bias(32, dropped, torch.bfloat16, torch.device("cpu")).double().exp()
     assert weights.sum().item() == pytest.approx(32 + dropped, rel=1e-3)

@@ -46,6 +46,17 @@ def test_a_fused_norm_gives_the_stock_prediction_under_either_processor(checkpoi
         torch.testing.assert_close(call.repeat(), call.output, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(130, 300), (5, 128), (128, 7)])
+def test_attention_gives_output_and_log_sum_exp_at_any_length(queries, keys):
+    query = torch.randn(2, queries, 3, 64, device=DEVICE).half() * 2
+    key, value = torch.randn(2, keys, 2, 3, 64, device=DEVICE).half().unbind(2)
+    scores = torch.einsum("bqhd,bkhd->bhqk", query.float(), key.float()) / 8
+    output, lse = load_provider("triton", None).attend_with_lse(query, key, value)
+    expected = torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), value.float())
+    torch.testing.assert_close(output.float(), expected, atol=3e-3, rtol=0)
+    torch.testing.assert_close(lse, scores.logsumexp(-1))
+
+
 def test_gelu_is_quantised_by_each_rows_own_peak():
     rows = torch.randn(4, 200, device=DEVICE) * torch.tensor([[0.0], [1e-3], [3.0], [1e5]], device=DEVICE)
     values, scales = gelu_quantize(rows)

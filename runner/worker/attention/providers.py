@@ -31,8 +31,8 @@ def load_provider(name: str, module: str | None) -> Provider:
     if module is not None:
         kernel = getattr(load_kernel_module(module), KERNEL_FUNCTIONS[module])
         return {"fa3_fp8": _flash_fp8, "fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)
-    if name == "flex":
-        return _flex()
+    if name in ("flex", "triton"):
+        return _flex() if name == "flex" else _triton()
     return {"sdpa": Provider(sdpa, _sdpa_with_lse), "cudnn": Provider(_cudnn, _cudnn_with_lse)}[name]
 
 
@@ -89,6 +89,12 @@ def _flex() -> Provider:
         return output.transpose(1, 2), extras.lse
 
     return Provider(attend, attend_with_lse)
+
+
+def _triton() -> Provider:
+    from runner.worker.triton_kernels.attention import attend
+
+    return _as_operators("triton", lambda query, key, value: attend(query, key, value)[0], attend)
 
 
 def _flash(flash_attn_func: Callable[..., Any]) -> Provider:

@@ -18,6 +18,7 @@ from runner.worker.optimizations.fp8_linear import quantize_linears
 from runner.worker.optimizations.fused_gelu import fuse_gelu
 from runner.worker.optimizations.fused_projections import fuse_projections
 from runner.worker.optimizations.offload import offload
+from runner.worker.optimizations.persistent_reductions import keep_rows_in_registers
 from runner.worker.optimizations.plugin import apply_plugin
 from runner.worker.optimizations.shared_attention import share_first_attention
 from runner.worker.optimizations.step_cache import cache_steps
@@ -62,6 +63,8 @@ def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torc
 def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> None:
     """The options that change how the modules are called. Each wraps `forward` around the one before."""
     settings, traits = plan.actual, TRAITS[plan.model.family]
+    if settings.persistent_reductions:
+        keep_rows_in_registers()
     for transformer in transformers_of(pipeline):
         trimmer = None
         if settings.trim_context and traits.cross_attention:

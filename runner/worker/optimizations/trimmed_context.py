@@ -14,8 +14,8 @@ from torch import Tensor
 
 from runner.worker.models.family import KnownFamily, Transformer
 
-# Prompts of about the same length share a shape, and so a compiled graph. Kernels need the bias aligned too.
-_LENGTH_MULTIPLE = 32
+# Kernels take keys this many at a time anyway. Most prompts, the check's too, then share one compiled graph.
+_LENGTH_MULTIPLE = 128
 _WEIGHTED_ROWS = 2
 
 Arguments = dict[str, Any]
