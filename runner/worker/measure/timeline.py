@@ -78,12 +78,12 @@ class Timeline:
     def report_finished_steps(self) -> None:
         with self._lock:
             self._host_peak = max(self._host_peak, self._process.memory_info().rss)
+            memory = None
             while self._unreported and self._unreported[0][2].query():
+                memory = memory or self._memory()  # Once for all, because short steps would feel each reading.
                 step, start, end, waits = self._unreported.popleft()
                 wait_ms = sum(began.elapsed_time(ended) for began, ended in waits)
-                self.send(
-                    events.StepEnded(self.rank, self.repeat, step, start.elapsed_time(end), self._memory(), wait_ms)
-                )
+                self.send(events.StepEnded(self.rank, self.repeat, step, start.elapsed_time(end), memory, wait_ms))
 
     def _memory(self) -> events.Memory:
         return events.Memory(*self.device.peak_bytes(), host_bytes=self._host_peak)
