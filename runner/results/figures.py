@@ -1,5 +1,6 @@
 """Each figure of a run, declared once with its label and unit. docs/method.md says how each is found."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, quantiles, stdev
@@ -8,6 +9,7 @@ from runner.results.card_peaks import peak_tflops
 from runner.results.entry import Entry
 from runner.results.result import Result
 from runner.results.text import number
+from runner.settings.kernels import APPROXIMATE_KERNELS
 
 # NVML's power is an average over about a second, so a short window gives nonsense.
 _LEAST_ENERGY_WINDOW_S = 5
@@ -66,6 +68,9 @@ def _tflops(run: Result) -> float | None:
 
 
 def _share_of_peak(run: Result) -> float | None:
+    """None where part of the work is done in 8 bits, because then no one peak applies."""
+    if run.settings.get("quantize", "none") != "none" or run.effective["attention_provider"] in APPROXIMATE_KERNELS:
+        return None
     peaks = {peak_tflops(card, run.effective["dtype"]) for card in run.cards}
     peak, achieved = peaks.pop() if len(peaks) == 1 else None, _tflops(run)
     return 100 * achieved / peak if peak and achieved else None
@@ -76,6 +81,11 @@ def _joules(run: Result) -> float | None:
     if not run.total_s or not watts or len(watts) < len(run.cards):
         return None
     return sum(watts) * run.total_s if sum(run.repeat_s["total"]) >= _LEAST_ENERGY_WINDOW_S else None
+
+
+def _decoder_psnr(run: Result) -> float | None:
+    error = next((measure.error for measure in run.check.measures if measure.name == "decode"), None)
+    return -20 * math.log10(error) if error else None
 
 
 def _gpu_seconds(run: Result) -> float | None:
@@ -95,6 +105,7 @@ FIGURES = (
     Figure("encode_s", "Encode", "s", lambda run: run.encode_s),
     Figure("denoise_s", "Denoise", "s", lambda run: run.denoise_s),
     Figure("decode_s", "Decode", "s", lambda run: run.decode_s),
+    Figure("decoder_psnr_db", "Decoder against stock", "dB", _decoder_psnr),
     Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
     Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(_steps, fmean)),
     Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(_steps, stdev)),

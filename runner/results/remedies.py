@@ -9,6 +9,7 @@ _OUT_OF_MEMORY = r"out of memory|OutOfMemory"
 _REMEDIES = (
     (("decode",), _OUT_OF_MEMORY, "Try --vae_tiling, or --scope denoise to leave decoding out."),
     ((), _OUT_OF_MEMORY, "Try --offload model or block, fewer frames, or more GPUs with --ulysses_degree."),
+    (("check",), r"^The decode ", "Try --vae_dtype bfloat16, which cannot overflow, or --vae_dtype stock."),
     (("check",), r"is off by|NaN or infinity", "Turn its options off one at a time to find the one that is wrong."),
     ((), r"No space left|quota exceeded", "Free some disk space, or move VIDBENCH_HOME or --cache_dir."),
     ((), r"ended without a word", "Look in the log for a stack, and in dmesg for the out-of-memory killer."),

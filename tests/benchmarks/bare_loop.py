@@ -13,6 +13,7 @@ from runner.settings.resolve import resolve
 from runner.worker.attention.providers import load_kernel_module
 from runner.worker.device import Device
 from runner.worker.loading import load_pipeline
+from runner.worker.optimizations.cuda_graph import replay_as_graph
 from runner.worker.workload import Workload
 
 
@@ -40,6 +41,8 @@ def main():
         use_flash_attention_3(pipeline.transformer, machine)
     if options.compile:
         pipeline.transformer.compile_repeated_blocks(fullgraph=True)
+    if settings.cudagraph:
+        replay_as_graph(pipeline.transformer)
     marks = []
 
     def mark(pipeline, step, timestep, tensors):

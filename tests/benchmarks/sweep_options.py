@@ -19,6 +19,9 @@ EXACT = {
     "fuse_qkv": {"fuse_qkv": True},
     "batched": {"guidance": "batched"},
     "trim_text": {"trim_text": True},
+    "less_work": {"trim_context": True, "guidance": "batched", "share_first_attention": True},
+    "decoder": {"vae_dtype": "float16", "vae_channels_last": True, "scope": "pipeline"},
+    "compiled_decoder": {"vae_compile": True, "scope": "pipeline"},
     "compiled_blocks": COMPILED,
     "compiled_model": COMPILED | {"compile_scope": "model"},
     "ulysses": {"ulysses_degree": 2},
@@ -30,6 +33,7 @@ EXACT = {
     "forward": {"scope": "forward"},
 }
 LOSSY = {
+    "fp8": {"quantize": "fp8"},
     "layerwise_casting": {"layerwise_casting": True},
     **{cache: {"step_cache": cache} for cache in ("first_block", "sea", "taylorseer", "pyramid")},
 }

@@ -6,7 +6,7 @@ from runner.home import SHIPPED_PRESETS
 from runner.settings.presets import toml_files
 from tests.benchmarks.running import run_preset
 
-LOSSY = {"ltx_layerwise"}
+LOSSY = {"ltx_layerwise", "wan_fp8"}
 
 
 def main():

@@ -84,6 +84,14 @@ def test_the_frontier_weighs_speed_memory_and_fidelity():
     assert [row.name for row in compared(*runs).frontier] == ["exact", "rough"]
 
 
+def test_an_fp8_run_has_no_share_of_the_16_bit_peak_and_shows_its_decoders_fidelity():
+    checked = events.Checked("lossy", "", [events.Measure("decode", 0.001, 0.002, None)])
+    comparison = compared(stored_run("wan_fp8", extra=[events.Observed({"flops_per_step": 10**14}), checked]))
+    assert figure(comparison, "tflops", 0) == pytest.approx(1000)
+    assert figure(comparison, "share_of_peak_percent", 0) is None
+    assert figure(comparison, "decoder_psnr_db", 0) == pytest.approx(60)
+
+
 def test_the_share_of_peak_follows_from_the_work_of_a_step():
     work = events.Observed(facts={"flops_per_step": 1033 * 10**12})
     comparison = compared(stored_run(step_ms=[2459] * 3, extra=[work]), stored_run(step_cache="sea", extra=[work]))

@@ -1,13 +1,19 @@
 """The settings behind the fast presets that the CPU can run, against plain diffusers."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
+import sympy
 import torch
+from torch._inductor.runtime.hints import ReductionHint
+from torch._inductor.sizevars import SizeVarAllocator
+from torch._inductor.virtualized import V
 
 from runner import events
 from runner.worker.fp8 import quantize_heads
 from runner.worker.optimizations.fp8_linear import Fp8Linear
+from runner.worker.optimizations.persistent_reductions import RowChoices
 from runner.worker.optimizations.trimmed_context import _key_bias
 from tests.support.checkpoints import plain_diffusers, relative_error
 from tests.support.plugins import plugin
@@ -90,6 +96,15 @@ def test_outliers_neither_overflow_nor_spoil_other_rows_and_channels():
     assert relative_error(actual[ordinary, 4:], exact[ordinary, 4:]) < 0.06
     assert relative_error(actual[1, 4:], exact[1, 4:]) < 0.08
     assert (actual.isfinite().all(), actual[2].eq(0).all()) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("length", "hint", "kept"), [(3072, "DEFAULT", True), (3072, "OUTER", False), (1949, "DEFAULT", False)]
+)
+def test_only_the_models_rows_are_kept_in_registers(length, hint, kept):
+    features = SimpleNamespace(reduction_numel=sympy.Integer(length), get_reduction_hint=lambda: ReductionHint[hint])
+    with V.set_graph_handler(SimpleNamespace(sizevars=SizeVarAllocator())):
+        assert RowChoices({3072}).should_use_persistent_reduction(features, False) == kept
 
 
 def test_each_head_has_a_scale_of_its_own():

@@ -34,7 +34,7 @@ _FLOORS = {"float32": Limits(1e-4, 1e-4), "float16": Limits(0.004, 0.005), "bflo
 _ROUNDING_MARGIN = 2
 _LOSSY_LIMITS = {
     "layerwise_casting": Limits(0.3, 0.5),
-    "quantize": Limits(0.3, 0.5),
+    "quantize": Limits(0.3, 0.3),
     "fa3_fp8": Limits(0.1, 0.3),
     "sage": Limits(0.05, 0.1),
     "tf32": Limits(0.005, 0.01),

@@ -64,7 +64,7 @@ def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> No
     """The options that change how the modules are called. Each wraps `forward` around the one before."""
     settings, traits = plan.actual, TRAITS[plan.model.family]
     if settings.persistent_reductions:
-        keep_rows_in_registers()
+        keep_rows_in_registers(pipeline)
     for transformer in transformers_of(pipeline):
         trimmer = None
         if settings.trim_context and traits.cross_attention:
