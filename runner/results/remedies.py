@@ -16,7 +16,11 @@ _REMEDIES = (
     (("load",), r"gated|\b40[13]\b", "Accept the model's terms and run `hf auth login`, or use --weights random."),
     (("load",), r"offline|connect|resolve|not cached", "Check the network, give a folder, or use --weights random."),
     ((), r"Unsupported|graph break", "Try --compile_fullgraph false."),
-    ((), r"Inductor|BackendCompilerFailed|Triton", "Try --compile_cache cold, or --compile_mode none."),
+    (
+        (),
+        r"Inductor|BackendCompilerFailed|Triton",
+        "Try --compile_cache cold, or --compile_mode none and --vae_compile false.",
+    ),
     ((), r"stream is capturing|during capture", "Try --cudagraph false."),
     ((), r"NCCL", "Run it again with --env NCCL_DEBUG=INFO, and read the log."),
 )

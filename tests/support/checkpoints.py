@@ -135,7 +135,10 @@ def _mochi():
         text_encoder=_t5(),
         scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
         transformer=diffusers.MochiTransformer3DModel(
-            **HEADS | {"attention_head_dim": 8}, pooled_projection_dim=16, text_embed_dim=TEXT_WIDTH, time_embed_dim=4
+            **HEADS | {"num_attention_heads": 6, "attention_head_dim": 8},
+            pooled_projection_dim=48,
+            text_embed_dim=TEXT_WIDTH,
+            time_embed_dim=4,
         ),
         vae=diffusers.AutoencoderKLMochi(
             encoder_block_out_channels=(32,) * 4, decoder_block_out_channels=(32,) * 4, layers_per_block=(1,) * 5
