@@ -103,9 +103,10 @@ def _costs(row: Row) -> tuple[float, float, float]:
 
 
 def _facts(result: Result) -> Iterator[tuple[str, Any]]:
+    substituted = {change["setting"]: change["used"] for change in result.effective["substituted"]}
     # A setting that is newer than the run was off for it.
     for name, asked in (DEFAULTS | result.settings).items():
-        used = result.effective.get(name, asked)
+        used = result.effective.get(name, substituted.get(name, asked))
         was_replaced = name not in ("device", "gpus", "compile_cache") and used != asked
         yield name, f"{value_text(asked)} → {value_text(used)}" if was_replaced else asked
     for name, value in result.environment.items():

@@ -9,6 +9,7 @@ from runner.results.figures import Figure
 from runner.results.report import Picture, Report, Section, Table
 from runner.results.uncertainty import CONFIDENCE
 
+_RUNS_BESIDE_THE_BASELINE = 4
 _FRONTIER_MARK = "★"
 
 
@@ -22,14 +23,28 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
     details = [figure for figure in comparison.figures if not figure.headline]
     sections = [
         Section("", headline_table(comparison), points=list(legend(comparison))),
-        Section("What differs", comparison.differences()),
+        *_in_parts("What differs", comparison.differences()),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
-        Section("More figures", figure_table(comparison, details)),
+        *_in_parts("More figures", figure_table(comparison, details)),
         Section("Charts", pictures=list(pictures)),
         Section("Reproduce", commands=_commands(comparison)),
     ]
     return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
+
+
+def _in_parts(title: str, table: Table) -> list[Section]:
+    """A table with a column for each run is unreadable once there are many. Each part repeats the baseline."""
+    others = range(2, len(table.header))
+    if len(others) <= _RUNS_BESIDE_THE_BASELINE + 1:
+        return [Section(title, table)]
+    parts = [
+        others[start : start + _RUNS_BESIDE_THE_BASELINE] for start in range(0, len(others), _RUNS_BESIDE_THE_BASELINE)
+    ]
+    return [
+        Section(f"{title}, {index} of {len(parts)}", table.columns([0, 1, *part]))
+        for index, part in enumerate(parts, 1)
+    ]
 
 
 def _diagnoses_report(comparison: Comparison) -> Report:

@@ -13,7 +13,9 @@ class Table:
         return Table(header, rows)
 
     def without_empty_columns(self) -> "Table":
-        kept = [index for index in range(len(self.header)) if any(row[index] for row in self.rows)]
+        return self.columns([index for index in range(len(self.header)) if any(row[index] for row in self.rows)])
+
+    def columns(self, kept: list[int]) -> "Table":
         return Table([self.header[index] for index in kept], [[row[index] for index in kept] for row in self.rows])
 
 

@@ -23,17 +23,13 @@ async def main():
     async with dashboard(Machine(), SIZE) as user:
         await user.press("3")
         await user.sees("marked")
-        await user.find("hunyuan_trim")
-        await user.press("space")
-        await user.find("hunyuan denoise")
-        await user.press("end", "b", "escape", "[")
+        await user.press("space", "down", "b")
         await shoot(user, "history")
-        await user.press("escape")
         await user.find("wan_fast")
         await user.press("enter")
         await user.sees("replay,")
         await user.press("p")
-        user.app.bench.follower.shown.seek(0.952)
+        user.app.bench.follower.shown.seek(0.56)
         await shoot(user, "live")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from runner import events
 from runner.results.comparison import by_workload
+from runner.results.comparison_report import comparison_report
 from runner.results.entry import into_entries
 from runner.results.kernel_classes import classify
 from tests.support.journals import FAILED, compared, gain, stored_run, with_output
@@ -51,6 +52,17 @@ def test_unlike_runs_get_no_speed_up_and_no_rank(changes, reason):
 def test_one_repeat_gives_a_ratio_and_no_verdict():
     found = gain(stored_run(step_ms=[900]), stored_run(step_ms=[300] * 3))
     assert (found.ratio, found.reading, found.verdict) == (2, None, "no verdict")
+
+
+def test_many_runs_are_tabled_a_few_at_a_time_beside_the_baseline():
+    report = comparison_report(compared(*(stored_run(seed=seed) for seed in range(8))))
+    tables = [section.table for section in report.sections if section.title.startswith("What differs")]
+    assert [table.rows for table in tables] == [[["seed", *"01234"]], [["seed", *"0567"]]]
+
+
+def test_a_setting_that_the_tiny_size_replaced_is_shown_as_replaced():
+    table = compared(stored_run(size="tiny"), stored_run(size="tiny", fuse_gelu=True)).differences()
+    assert table.rows == [["fuse_gelu", "false", "true → false"]]
 
 
 def test_only_differences_are_listed():
