@@ -1,6 +1,7 @@
 """Crosses every family with every option that the CPU can run, and prints the check's verdicts as a table.
 
-The pipelines are small pretrained ones. It exits 1 if a verdict is not what the option promises.
+The pipelines are small pretrained ones. It exits 1 if a verdict is not what the option promises. Names of options
+or families on the command line select those.
 """
 
 import sys
@@ -24,6 +25,8 @@ EXACT = {
     "compiled_decoder": {"vae_compile": True, "scope": "pipeline"},
     "compiled_blocks": COMPILED,
     "compiled_model": COMPILED | {"compile_scope": "model"},
+    "compiled_both": COMPILED | {"ulysses_degree": 2, "ring_degree": 2},
+    "compiled_dynamic_ring": COMPILED | {"ring_degree": 2, "compile_scope": "model", "compile_dynamic": True},
     "ulysses": {"ulysses_degree": 2},
     "ring": {"ring_degree": 2},
     "both": {"ulysses_degree": 2, "ring_degree": 2},
@@ -37,8 +40,13 @@ LOSSY = {
     "layerwise_casting": {"layerwise_casting": True},
     **{cache: {"step_cache": cache} for cache in ("first_block", "sea", "taylorseer", "pyramid")},
 }
+OPTIONS = EXACT | LOSSY
 # Inductor's CPU backend fails an assertion of its own on this decoder.
 LEFT_OUT = ("mochi-compiled_decoder",)
+
+
+def chosen(names):
+    return [name for name in names if name in sys.argv[1:]] or list(names)
 
 
 def can_run(saved, settings):
@@ -57,20 +65,20 @@ def verdict_of(outcome):
 
 
 def main():
-    options = {name: one for name, one in (EXACT | LOSSY).items() if name in (sys.argv[1:] or [name])}
+    options, families = chosen(OPTIONS), chosen(FAMILIES)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        for family in FAMILIES:
+        for family in families:
             save_checkpoint(family, root / family)
         cases = {
-            f"{family}-{name}": settings
-            for family in FAMILIES
-            for name, settings in options.items()
-            if can_run(root / family, settings) and f"{family}-{name}" not in LEFT_OUT
+            f"{family}-{name}": OPTIONS[name]
+            for family in families
+            for name in options
+            if can_run(root / family, OPTIONS[name]) and f"{family}-{name}" not in LEFT_OUT
         }
         outcomes = run_cases(cases, Machine(), root.joinpath, root)
-        rows = {name: [verdict_of(outcomes.get(f"{family}-{name}")) for family in FAMILIES] for name in options}
-    for name, cells in {"": FAMILIES, "---": ["---"] * len(FAMILIES), **rows}.items():
+        rows = {name: [verdict_of(outcomes.get(f"{family}-{name}")) for family in families] for name in options}
+    for name, cells in {"": families, "---": ["---"] * len(families), **rows}.items():
         print(f"| {name} | {' | '.join(cells)} |")
     sys.exit(any({*cells} - {"not run", "passed" if name in EXACT else "lossy"} for name, cells in rows.items()))
 

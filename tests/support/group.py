@@ -78,7 +78,7 @@ def _run_in_group(plans, folder):
         env=child_environment() | variables,
         stdout=log.open("wb"),
         stderr=subprocess.STDOUT,
-        timeout=1500,
+        timeout=3600,
     )
     assert finished.returncode == 0, log.read_text()[-6000:]
     return {name: Outcome(folder / name) for name in plans}

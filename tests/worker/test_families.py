@@ -27,10 +27,11 @@ FOR_EVERY_FAMILY = {
 EXACT = {
     **{f"{family}-{name}": settings for family in FAMILIES for name, settings in FOR_EVERY_FAMILY.items()},
     **{f"{family}-compiled": COMPILED for family in ("cogvideox", "a14b")},
-    **{f"{family}-compiled_model": COMPILED | {"compile_scope": "model"} for family in ("ltx", "vace")},
+    "ltx-compiled_model": COMPILED | {"compile_scope": "model"},
     "hunyuan-trim": {"trim_text": True},
     "hunyuan-trim_batched": {"trim_text": True, "guidance": "batched"},
-    "hunyuan-trim_unified_compiled": COMPILED | UNIFIED | {"trim_text": True, "check": False},
+    "hunyuan-trim_unified": TUNED | UNIFIED | {"trim_text": True},
+    "hunyuan-trim_compiled": COMPILED | {"trim_text": True, "check": False},
     "a14b-model_offload": TUNED | {"offload": "model", "scope": "pipeline", "warmup_steps": 2},
     "vace-block_offload": TUNED | {"offload": "block"},
     "mochi-stock": {"scope": "pipeline"},

@@ -30,7 +30,6 @@ EXACT = {
     "unified4": {"ring_degree": 2, "ulysses_degree": 2},
     "unified4_tuned": TUNED | {"ring_degree": 2, "ulysses_degree": 2},
     "unified4_compiled": TUNED | COMPILED | {"ring_degree": 2, "ulysses_degree": 2},
-    "ring2_compiled_dynamic_model": COMPILED | {"ring_degree": 2, "compile_scope": "model", "compile_dynamic": True},
     "graph_break": {"compile_mode": "default", "plugin": plugin("break_graph")},
 }
 CHANGED = {
