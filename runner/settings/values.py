@@ -52,11 +52,15 @@ def as_text(value: Any) -> str:
 
 def headless_command(preset: str, overrides: Mapping[str, Any]) -> str:
     """The shell command that runs a preset with these settings changed."""
-    words = ["python", "-m", "runner", "--preset", preset]
-    for name, value in overrides.items():
+    return shlex.join(["python", "-m", "runner", "--preset", preset, *as_flags(overrides)])
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    words = []
+    for name, value in settings.items():
         text = as_text(value)
         words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
-    return shlex.join(words)
+    return words
 
 
 def flags_of(command: str) -> str:

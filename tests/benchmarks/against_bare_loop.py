@@ -7,11 +7,13 @@ import argparse
 import time
 from pathlib import Path
 
-from runner.events import EventStream, StepEnded
+from runner.events import StepEnded
+from runner.results.journal import JournalReader
 from runner.results.text import gib, number
 from runner.settings.kernels import usable_kernels
 from runner.settings.machine import probe_machine
-from tests.benchmarks.running import as_flags, bare_step_ms, run_preset
+from runner.settings.values import as_flags
+from tests.benchmarks.running import bare_step_ms, run_preset
 from tests.support.terminal import following
 
 HEADINGS = ("Run", "Step, ms", "× stock", "Decode, s", "Compile, s", "Denoising, GiB", "First step, s", "Check")
@@ -33,7 +35,7 @@ def measure_preset(preset, settings, stock_ms=None):
         result = run_preset(preset, *as_flags(settings), *cold)
     if not (step_ms := result["median_step_ms"]):
         return None
-    journal = EventStream().feed(Path(result["folder"], "events.jsonl").read_bytes())
+    journal = JournalReader(Path(result["folder"])).catch_up()
     first_step_s = next(event.at for event in journal if isinstance(event, StepEnded)) - began
     print_row(
         *(f"`{preset}`", f"{step_ms:.1f}", f"{(stock_ms or step_ms) / step_ms:.3f}"),

@@ -6,7 +6,8 @@ Both sides replay Wan 5B as a CUDA graph. Without one the host sets the pace, an
 import argparse
 from statistics import median
 
-from tests.benchmarks.running import as_flags, bare_step_ms, run_preset
+from runner.settings.values import as_flags
+from tests.benchmarks.running import bare_step_ms, run_preset
 from tests.support.terminal import following
 
 SHORT_STEPS = {"num_frames": 1, "height": 704, "width": 640, "guidance_scale": 1.0}

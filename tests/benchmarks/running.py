@@ -5,8 +5,6 @@ import subprocess
 import sys
 from statistics import median
 
-from runner.settings.values import as_text
-
 
 def run_preset(preset, *flags, env=None):
     command = [sys.executable, "-m", "runner", "--preset", preset, "--weights", "random", "--json", *map(str, flags)]
@@ -17,10 +15,6 @@ def run_preset(preset, *flags, env=None):
     if result["error"]:
         print(f"{preset} failed: {result['error']}", file=sys.stderr)
     return result
-
-
-def as_flags(settings):
-    return [f"--{name}={as_text(value)}" for name, value in settings.items()]
 
 
 def bare_step_ms(settings, *flags):

@@ -76,7 +76,7 @@ def main():
             for name in options
             if can_run(root / family, OPTIONS[name]) and f"{family}-{name}" not in LEFT_OUT
         }
-        outcomes = run_cases(cases, Machine(), root.joinpath, root)
+        outcomes = run_cases(cases, Machine(), root.joinpath, root, timeout_s=3600)
         rows = {name: [verdict_of(outcomes.get(f"{family}-{name}")) for family in families] for name in options}
     for name, cells in {"": families, "---": ["---"] * len(families), **rows}.items():
         print(f"| {name} | {' | '.join(cells)} |")

@@ -53,13 +53,13 @@ class Outcome:
         assert not (self.folder / "error").exists(), (self.folder / "error").read_text()
 
 
-def run_cases(cases, machine, checkpoint, folder):
+def run_cases(cases, machine, checkpoint, folder, timeout_s=1500):
     """A case is named CHECKPOINT-ANYTHING, and holds the settings that it changes."""
     plans = {
         name: plan_on_checkpoint(machine, checkpoint(name.partition("-")[0]), settings)
         for name, settings in sorted(cases.items())
     }
-    return _run_in_group(plans, folder)
+    return _run_in_group(plans, folder, timeout_s)
 
 
 def plan_on_checkpoint(machine, saved, settings):
@@ -67,7 +67,7 @@ def plan_on_checkpoint(machine, saved, settings):
     return plan_for(machine, saved, **base | settings)
 
 
-def _run_in_group(plans, folder):
+def _run_in_group(plans, folder, timeout_s):
     (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(RANKS)]
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint", str(folder / "rdzv")]
@@ -78,7 +78,7 @@ def _run_in_group(plans, folder):
         env=child_environment() | variables,
         stdout=log.open("wb"),
         stderr=subprocess.STDOUT,
-        timeout=3600,
+        timeout=timeout_s,
     )
     assert finished.returncode == 0, log.read_text()[-6000:]
     return {name: Outcome(folder / name) for name in plans}

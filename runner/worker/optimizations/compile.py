@@ -25,10 +25,10 @@ def compile_transformer(transformer: Transformer, family: Family, settings: Sett
     options: dict[str, Any] = dict(list_mode_options(settings.compile_mode))
     if settings.inductor_flags:
         options |= _TUNING_FLAGS
-    # Compiling `forward`, and not the module, leaves hooks outside: the first block's would need a graph of its own.
     modules = family.blocks(transformer) if settings.compile_scope == "blocks" else [transformer]
     if settings.share_first_attention and settings.compile_scope == "blocks":
         _give_own_frame(modules[0])
+    # Compiling `forward`, and not the module, leaves hooks outside: the first block's would need a graph of its own.
     for module in modules:
         module.forward = torch.compile(
             module.forward, options=options, fullgraph=settings.compile_fullgraph, dynamic=settings.compile_dynamic

@@ -16,11 +16,10 @@ _ALIGNMENT = 16
 
 def quantize_linears(transformer: Transformer, family: Family) -> None:
     for block in family.blocks(transformer):
-        # A norm's own layer sees one row a sample, so it has no time to save, and its error reaches every token.
-        names = [name for name, layer in block.named_modules() if type(layer) is nn.Linear and "norm" not in name]
-        for name in names:
-            layer = block.get_submodule(name)
-            assert isinstance(layer, nn.Linear)
+        for name, layer in list(block.named_modules()):
+            # A norm's own layer sees one row a sample, so it has no time to save, and its error reaches every token.
+            if type(layer) is not nn.Linear or "norm" in name:
+                continue
             if any(side % _ALIGNMENT for side in layer.weight.shape):
                 shape = " × ".join(map(str, layer.weight.shape))
                 raise ValueError(f"FP8 products need sides that divide by {_ALIGNMENT}, and {name} is {shape}.")
