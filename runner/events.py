@@ -1,14 +1,19 @@
 """The messages of a run. Workers and the supervisor write them, and the journal stores them, one JSON line each."""
 
+import signal
 import time
+from collections.abc import Iterator
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 FORMAT = 1
 LATENTS_FILE = "latents.npy"
 FRAMES_FILE = "frames.npy"
+MAX_EVENT_BYTES = 8_000_000
+# Asks a rank to write down where it is.
+STACK_SIGNAL = signal.SIGUSR2
 
 Phase = Literal[
     "start", "load", "reference", "options", "warmup", "encode", "denoise", "decode", "save", "check", "diagnose"
@@ -46,8 +51,24 @@ class RunStarted(Message):
     environment: dict[str, Any]
 
 
+class NodeJoined(Message):
+    """`settings` are those on which all nodes must agree."""
+
+    node: int
+    settings: dict[str, Any]
+    environment: dict[str, Any]
+
+
 class RunEnded(Message):
     status: Status
+
+
+class Card(NamedTuple):
+    node: int
+    gpu: int
+
+    def __str__(self) -> str:
+        return f"{self.gpu} of node {self.node}" if self.node else str(self.gpu)
 
 
 class GpuSample(Message):
@@ -64,6 +85,11 @@ class GpuSample(Message):
     memory_clock_mhz: int | None
     throttle_reasons: list[str] | None
     other_processes: int | None = None
+    node: int = 0
+
+    @property
+    def card(self) -> Card:
+        return Card(self.node, self.gpu)
 
 
 class HostSample(Message):
@@ -244,18 +270,32 @@ class Checked(Message):
     measures: list[Measure] = msgspec.field(default_factory=list)
 
 
+class StacksWanted(Message):
+    """The run has been silent for too long."""
+
+
+class RankStack(Message):
+    """Innermost call first, or empty if the rank did not answer. `waiting` is for another rank, or for the device."""
+
+    rank: int
+    stack: str
+    waiting: bool
+
+
 class Failed(Message):
-    """`rank` is None when the cause lies outside the ranks."""
+    """`rank` is None when the cause lies outside the ranks. A `secondary` failure is the loss of another rank."""
 
     rank: int | None
     phase: Phase
     message: str
+    secondary: bool = False
 
 
 Event = (
     RunQueued
     | RunWaiting
     | RunStarted
+    | NodeJoined
     | RunEnded
     | GpuSample
     | HostSample
@@ -270,6 +310,8 @@ Event = (
     | Profiled
     | Diagnosed
     | Checked
+    | StacksWanted
+    | RankStack
     | Failed
 )
 
@@ -280,12 +322,35 @@ def encode_event(event: Event) -> bytes:
     return msgspec.json.encode(event) + b"\n"
 
 
-class EventStream:
-    """Decodes events from bytes that arrive in pieces of any size."""
+def decode_event(line: bytes) -> Event:
+    return _DECODER.decode(line)
+
+
+class LineStream:
+    """Joins bytes that arrive in pieces of any size into lines."""
 
     def __init__(self) -> None:
-        self._unfinished = b""
+        self.unfinished = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """Raises ValueError at a line that is too long, without waiting for its end."""
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            self._extend(end)
+            line, self.unfinished = bytes(self.unfinished), bytearray()
+            if line.strip():
+                yield line
+        self._extend(rest)
+
+    def _extend(self, piece: bytes) -> None:
+        if len(self.unfinished) + len(piece) > MAX_EVENT_BYTES:
+            raise ValueError(f"an event is larger than the limit of {MAX_EVENT_BYTES:,} bytes")
+        self.unfinished += piece
+
+
+class EventStream:
+    def __init__(self) -> None:
+        self._lines = LineStream()
 
     def feed(self, data: bytes) -> list[Event]:
-        whole_lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
-        return _DECODER.decode_lines(whole_lines)
+        return list(map(decode_event, self._lines.feed(data)))

@@ -1,11 +1,10 @@
 """The headless program: picks the command, and turns a refusal into a message and exit status 2."""
 
-import os
 import sys
 from collections.abc import Sequence
 
-from runner.cli import cancel, compare, diagnose, presets, run, runs, show, watch
-from runner.cli.output import ExitStatus, say
+from runner.cli import cancel, compare, diagnose, doctor, presets, run, runs, show, watch
+from runner.cli.output import ExitStatus, discard_output, say
 from runner.errors import Refusal, nearest
 
 COMMANDS = {
@@ -15,6 +14,7 @@ COMMANDS = {
     "compare": compare.main,
     "watch": watch.main,
     "cancel": cancel.main,
+    "doctor": doctor.main,
     "diagnose-attention": diagnose.main,
 }
 
@@ -35,8 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. This keeps Python from complaining as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()  # The reader, such as `head`, has had enough.
         return ExitStatus.OK
 
 

@@ -1,7 +1,10 @@
 """Results go to standard output, and everything else to standard error."""
 
+import errno
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 
 import msgspec
@@ -26,8 +29,25 @@ def say(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode(), flush=True)
+    with _terminal_may_be_gone():
+        print(msgspec.json.encode(value).decode(), flush=True)
 
 
 def print_rich(renderable: RenderableType) -> None:
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS).print(renderable)
+    with _terminal_may_be_gone():
+        Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS).print(renderable)
+
+
+@contextmanager
+def _terminal_may_be_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        discard_output()
+
+
+def discard_output() -> None:
+    """This also keeps Python from complaining as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,7 @@
 """Shows a run's progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -16,6 +17,9 @@ from runner.results.terminal import plain
 from runner.results.text import clock, number
 from runner.supervisor.run import Observer
 
+_BAR_S, _LINE_S = 0.1, 0.5
+_MILESTONES = (events.RunWaiting, events.RunStarted, events.RunEnded)
+
 
 @contextmanager
 def show_progress() -> Iterator[Observer]:
@@ -26,13 +30,14 @@ def show_progress() -> Iterator[Observer]:
     bar = Progress(
         SpinnerColumn(), columns[0], BarColumn(None), columns[1], console=Console(stderr=True), transient=True
     )
-    task = bar.add_task("", figures="")
+    task, is_due = bar.add_task("", figures=""), _throttle(_BAR_S)
 
     def update(event: Event, state: RunState) -> None:
-        now = progress(state)
-        bar.update(
-            task, description=now.activity, completed=now.steps_done, total=now.steps_total, figures=_figures(state)
-        )
+        if is_due(event):
+            now = progress(state)
+            bar.update(
+                task, description=now.activity, completed=now.steps_done, total=now.steps_total, figures=_figures(state)
+            )
         with suppress(OSError):
             _announce(event, lambda line: bar.console.print(plain(line)))
 
@@ -45,17 +50,32 @@ def show_progress() -> Iterator[Observer]:
 
 
 def _plain_lines() -> Observer:
-    last_activity = "queued"
+    last_activity, is_due = "queued", _throttle(_LINE_S)
 
     def print_changes(event: Event, state: RunState) -> None:
         nonlocal last_activity
         _announce(event, say)
-        if (activity := progress(state).activity) != last_activity:
+        if is_due(event) and (activity := progress(state).activity) != last_activity:
             last_activity = activity
             elapsed = clock(event.at - (state.started_at or event.at))
             say(f"[{elapsed}] {activity}  {_figures(state)}".rstrip())
 
     return print_changes
+
+
+def _throttle(interval_s: float) -> Callable[[Event], bool]:
+    """The figures take longer to find as a run grows, so they are not found anew for each of its events."""
+    due_at = 0.0
+
+    def is_due(event: Event) -> bool:
+        nonlocal due_at
+        is_new_phase = isinstance(event, events.PhaseStarted) and event.rank == 0
+        if not is_new_phase and not isinstance(event, _MILESTONES) and time.monotonic() < due_at:
+            return False
+        due_at = time.monotonic() + interval_s
+        return True
+
+    return is_due
 
 
 def _announce(event: Event, print_line: Callable[[str], None]) -> None:

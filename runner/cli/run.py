@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.cli.flags import Parser, add_setting_flags, overrides_from, spellings
 from runner.cli.output import ExitStatus, print_json, say
@@ -12,6 +13,7 @@ from runner.cli.running import report_skipped, run_schedule
 from runner.errors import Refusal
 from runner.results.text import printable
 from runner.settings.machine import probe_machine
+from runner.settings.nodes import parse_nodes
 from runner.settings.plan import Plan
 from runner.settings.presets import DEFAULT_PRESET, load_preset
 from runner.settings.schedule import schedule
@@ -26,6 +28,7 @@ _COMMANDS = """commands, each with its own --help:
   compare             runs side by side, exports, and the regression gate
   watch               follow a run, or the queue
   cancel              stop a run, or take it out of the queue
+  doctor              devices, kernels and versions, and how to get what is missing
   diagnose-attention  what masks and padding cost, and which kernel is fastest"""
 
 
@@ -43,6 +46,10 @@ def add_run_flags(parser: Parser) -> Parser:
     parser.add_argument("--rounds", type=int, default=1, metavar="N", help="run all N times, in turn: A B A B")
     parser.add_argument(*spellings("dry_run"), action="store_true", help="check, print what would run, start nothing")
     parser.add_json_flag()
+    nodes = parser.add_argument_group("Several nodes, each of which runs this command")
+    nodes.add_argument("--nnodes", type=int, default=1, metavar="N", help="how many there are")
+    nodes.add_argument(*spellings("node_rank"), type=int, metavar="N", help="which one this is; node 0 gets the result")
+    nodes.add_argument(*spellings("rdzv_endpoint"), metavar="HOST:PORT", help="node 0, and a free port on it")
     add_setting_flags(parser)
     return parser
 
@@ -52,7 +59,8 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
         raise Refusal(f"--rounds must be 1 or more, not {arguments.rounds}.")
     members = [member for name in arguments.suite for member in load_suite(name).members(overrides)]
     members += [Member(load_preset(name), overrides) for name in arguments.preset or [DEFAULT_PRESET] * (not members)]
-    planned = schedule(members, probe_machine(), arguments.rounds)
+    nodes = parse_nodes(arguments.nnodes, arguments.node_rank, arguments.rdzv_endpoint)
+    planned = schedule(members, replace(probe_machine(), nodes=nodes), arguments.rounds)
     if not planned.plans:
         if len(members) == 1:
             raise Refusal(planned.skipped[0].reason)

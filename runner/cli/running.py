@@ -2,6 +2,7 @@
 
 from runner.cli.output import ExitStatus, print_json, print_rich, say
 from runner.cli.progress_display import show_progress
+from runner.errors import Refusal
 from runner.results.comparison import by_workload
 from runner.results.comparison_report import comparison_report
 from runner.results.entry import into_entries
@@ -15,23 +16,31 @@ from runner.supervisor.run import supervise
 def run_schedule(schedule: Schedule, as_json: bool) -> int:
     is_alone = len(schedule.plans) == 1
     results: list[Result] = []
+    unstarted: list[int] = []
     for number, plan in enumerate(schedule.plans, start=1):
         if not is_alone:
             say(f"{number} of {len(schedule.plans)}: {plan.name}")
-        with show_progress() as observer:
-            results.append(result := supervise(plan, observer))
+        try:
+            with show_progress() as observer:
+                results.append(result := supervise(plan, observer))
+        except Refusal as refusal:
+            if is_alone:
+                raise
+            say(f"{plan.name} could not start: {refusal}")
+            unstarted = [ExitStatus.FAILED]
+            continue
         if as_json or is_alone:
             print_result(result, as_json)
         else:
             say(summary_line(result))
         if result.status == "cancelled":
             break
-    if not is_alone:
+    if not is_alone and results and results[0].has_all_ranks:
         for comparison in [] if as_json else by_workload(into_entries(results)):
             print_rich(draw_report(comparison_report(comparison)))
         say(f"To export this: python -m runner compare {results[0].group} --output comparison.md")
     report_skipped(schedule.skipped)
-    return max(map(exit_status, results))
+    return max([*map(exit_status, results), *unstarted])
 
 
 def report_skipped(skipped: list[Skipped]) -> None:

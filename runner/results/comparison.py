@@ -110,4 +110,6 @@ def _facts(result: Result) -> Iterator[tuple[str, Any]]:
         was_replaced = name not in ("device", "gpus", "compile_cache") and used != asked
         yield name, f"{value_text(asked)} → {value_text(used)}" if was_replaced else asked
     for name, value in result.environment.items():
+        if name == "other_nodes":
+            value = [node.get("host") for node in value]
         yield from value.items() if isinstance(value, dict) else [(name, value)]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from runner.results.comparison import Comparison, Row
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.figures import Figure
+from runner.results.projection import describe_projection
 from runner.results.report import Picture, Report, Section, Table
 from runner.results.uncertainty import CONFIDENCE
 
@@ -65,9 +66,10 @@ def verdicts(comparison: Comparison) -> list[str]:
     ranked = [(row.speedup.ratio, row) for row in others if row.speedup and row.speedup.ratio]
     if ranked:
         lines.append(_describe(max(ranked, key=lambda pair: pair[0])[1], baseline, len(ranked) > 1))
-    elif others and others[0].speedup:
+    elif others and others[0].speedup and not others[0].speedup.projected:
         lines.append(f"{others[0].name} has no speed-up over {baseline.name}: {others[0].speedup.note}.")
-    return lines
+    forecasts = [(row.name, row.speedup.text) for row in others if row.speedup and row.speedup.projected]
+    return lines + [f"{name} against {baseline.name}: {text}, which is not measured." for name, text in forecasts]
 
 
 def headline_table(comparison: Comparison) -> Table:
@@ -96,8 +98,10 @@ def remarks(comparison: Comparison) -> list[str]:
     lines = []
     for row in comparison.rows:
         run = row.run
-        if row.speedup and row.speedup.note:
-            lines.append(f"{row.name}{' has no speed-up' if row.speedup.ratio is None else ''}: {row.speedup.note}.")
+        if (gain := row.speedup) and gain.note:
+            lines.append(f"{row.name}{'' if gain.ratio or gain.projected else ' has no speed-up'}: {gain.note}.")
+        if run.projection:
+            lines.append(f"{row.name}: {describe_projection(run.projection)}")
         if row.fidelity.note:
             lines.append(f"{row.name} and the baseline: {row.fidelity.note}.")
         if run.error:

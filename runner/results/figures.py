@@ -78,7 +78,7 @@ def _share_of_peak(run: Result) -> float | None:
 
 def _joules(run: Result) -> float | None:
     watts = [card.mean_power_w for card in run.gpus if card.mean_power_w is not None]
-    if not run.total_s or not watts or len(watts) < len(run.cards):
+    if not run.total_s or run.projection or not watts or len(watts) < len(run.cards):
         return None
     return sum(watts) * run.total_s if sum(run.repeat_s["total"]) >= _LEAST_ENERGY_WINDOW_S else None
 
@@ -89,7 +89,11 @@ def _decoder_psnr(run: Result) -> float | None:
 
 
 def _gpu_seconds(run: Result) -> float | None:
-    return run.total_s * len(run.cards) if run.total_s and run.cards else None
+    return run.total_s * len(run.cards) if run.total_s and run.cards and not run.projection else None
+
+
+def _projected_ms(end: int) -> Callable[[Result], float | None]:
+    return lambda run: run.projection.step_ms[end] if run.projection else None
 
 
 def _compile_seconds(cache: str) -> Callable[[Result], float | None]:
@@ -107,6 +111,8 @@ FIGURES = (
     Figure("decode_s", "Decode", "s", lambda run: run.decode_s),
     Figure("decoder_psnr_db", "Decoder against stock", "dB", _decoder_psnr),
     Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
+    Figure("projected_least_step_ms", "Projected step, full overlap", "ms", _projected_ms(0), headline=True),
+    Figure("projected_most_step_ms", "Projected step, no overlap", "ms", _projected_ms(1), headline=True),
     Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(_steps, fmean)),
     Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(_steps, stdev)),
     Figure("step_p5_ms", "Step, 5th percentile", "ms", of_entry=_step_percentile(5)),

@@ -62,7 +62,10 @@ class Listing(msgspec.Struct, frozen=True):
     @property
     def kind(self) -> str:
         """The gravest of `labels`, in one word."""
-        return next((one.split()[0] for one in ("tiny", "shared GPU", *self.labels) if one in self.labels), "")
+        return next(
+            (one.split()[0] for one in ("tiny", "shared GPU", "projected", *self.labels[::-1]) if one in self.labels),
+            "",
+        )
 
 
 @dataclass(frozen=True)

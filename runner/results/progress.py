@@ -61,6 +61,8 @@ def _activity(state: RunState, steps: int, repeats: int) -> str:
     lead = state.lead
     if lead.phase == "start":
         return "starting workers"
+    if state.effective.get("node_rank"):
+        return _PHASE_NAMES.get(lead.phase, lead.phase)
     if lead.phase == "warmup":
         compiling = state.effective.get("compile_mode", "none") != "none"
         name = "warm-up and compile" if compiling else "warm-up"

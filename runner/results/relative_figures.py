@@ -12,6 +12,8 @@ from runner.results.speedup import speedup
 from runner.settings.schema import DEFAULTS, MEASUREMENT, SETTINGS, SOURCE, WORKLOAD
 
 _LAYOUT = ("ring_degree", "ulysses_degree", "attention_provider", "compile_cache")
+# Parallel guidance takes the place of these.
+_GUIDANCE = ("guidance", "share_first_attention")
 _TECHNIQUES = [
     name for name, one in SETTINGS.items() if one.group not in (WORKLOAD, SOURCE, MEASUREMENT) and name not in _LAYOUT
 ]
@@ -37,18 +39,19 @@ def _scaling(entries: list[Entry], entry: Entry) -> float | None:
     run = entry.lead
     if len(run.cards) < 2:
         return None
+    names = [name for name in _TECHNIQUES if run.settings.get("guidance") != "parallel" or name not in _GUIDANCE]
     for other in entries:
-        if other.lead.cards == run.cards[:1] and _techniques(other) == _techniques(entry):
+        if other.lead.cards == run.cards[:1] and _techniques(other, names) == _techniques(entry, names):
             ratio = speedup(other, entry, "denoise").ratio
             if ratio is not None:
                 return 100 * ratio / len(run.cards)
     return None
 
 
-def _techniques(entry: Entry) -> list[object]:
+def _techniques(entry: Entry, names: list[str]) -> list[object]:
     settings, effective = DEFAULTS | entry.lead.settings, entry.lead.effective
     kernel = "sdpa" if effective["attention_provider"] == "stock" else effective["attention_provider"]
-    return [kernel, effective["dtype"], *(settings[name] for name in _TECHNIQUES)]
+    return [kernel, effective["dtype"], *(settings[name] for name in names)]
 
 
 def _repayment(baseline: Entry, entry: Entry) -> float | None:

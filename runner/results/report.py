@@ -34,10 +34,11 @@ class Section:
     points: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
+    verbatim: str = ""
 
     @property
     def is_empty(self) -> bool:
-        return not (self.points or self.commands or self.pictures or (self.table and self.table.rows))
+        return not (self.points or self.commands or self.verbatim or self.pictures or (self.table and self.table.rows))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,19 @@ class Cause(msgspec.Struct, frozen=True):
     message: str
 
 
+class Projection(msgspec.Struct, frozen=True):
+    """Each range runs from traffic that overlaps computing fully to traffic that overlaps nothing."""
+
+    link_bandwidth: float
+    bytes_per_step: int
+    collectives_per_step: int
+    compute_step_ms: float
+    communication_step_ms: float
+    step_ms: tuple[float, float]
+    denoise_s: tuple[float, float]
+    total_s: tuple[float, float] | None
+
+
 class CompileIncident(msgspec.Struct, frozen=True):
     """A recompile or a graph break. `repeat` and `step` index `step_ms`."""
 
@@ -55,6 +68,7 @@ class GpuRecord(msgspec.Struct, frozen=True):
     max_temperature_c: int | None
     max_memory_used_bytes: int | None
     throttle_reasons: list[str]
+    node: int = 0
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -102,6 +116,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
     error: Cause | None
     environment: dict[str, Any]
+    # After a hang: where each rank was, innermost call first.
+    stacks: dict[int, str] = {}
+    projection: Projection | None = None
     # The user's own, from `label.txt`.
     label: str = ""
 
@@ -127,9 +144,19 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def hardware(self) -> str:
-        if self.effective["device"] == "cpu":
-            return "CPU" if self.world_size == 1 else f"CPU, {self.world_size} ranks"
-        return " + ".join(f"{count}× {name.removeprefix('NVIDIA ')}" for name, count in Counter(self.cards).items())
+        cards = (f"{count}× {name.removeprefix('NVIDIA ')}" for name, count in Counter(self.cards).items())
+        on_cpu, nodes = bool(self.effective["device"] == "cpu"), int(self.effective.get("nnodes", 1))
+        devices = "CPU" if on_cpu else " + ".join(cards)
+        if "projected" in self.labels:
+            return f"{devices}, as one of {self.world_size} ranks"
+        return (
+            devices + f", {self.world_size} ranks" * (on_cpu and self.world_size > 1) + f", {nodes} nodes" * (nodes > 1)
+        )
+
+    @property
+    def has_all_ranks(self) -> bool:
+        """Of a run on several nodes, only node 0's result does."""
+        return not self.effective.get("node_rank")
 
     @property
     def workload(self) -> str:

@@ -1,8 +1,12 @@
 """The report of a single run."""
 
+import textwrap
+
+from runner.events import Card
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.entry import Entry
 from runner.results.figures import known_figures
+from runner.results.projection import describe_projection
 from runner.results.remedies import remedy
 from runner.results.report import Report, Section, Table
 from runner.results.result import Cause, Check, CompileIncident, Result
@@ -17,6 +21,7 @@ def run_report(result: Result) -> Report:
     lead = [
         f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}.",
         *([describe_failure(result.error), remedy(result.error)] if result.error else []),
+        *([describe_projection(result.projection)] if result.projection else []),
         *([] if result.diagnosis else [describe_check(result.check)]),
     ]
     entry = Entry([result])
@@ -28,6 +33,10 @@ def run_report(result: Result) -> Report:
         Section("Recompiles", points=_incident_lines(result.recompiles)),
         Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
         Section("Top kernels", kernel_table(result)),
+        *(
+            Section(f"Rank {rank}, innermost call first", verbatim=textwrap.dedent(stack) or "It did not answer.")
+            for rank, stack in result.stacks.items()
+        ),
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
@@ -38,7 +47,7 @@ def summary_line(result: Result) -> str:
     if result.error:
         return f"{result.name}: {describe_failure(result.error)}"
     figures = f"{number(result.total_s)} s, {number(result.median_step_ms)} ms a step, check {result.check.verdict}"
-    return f"{result.name}: {result.status}" + (f", {figures}" if result.total_s else "")
+    return ", ".join([f"{result.name}: {result.status}", *[figures] * bool(result.total_s), *result.labels])
 
 
 def describe_check(check: Check) -> str:
@@ -73,7 +82,7 @@ def kernel_table(result: Result, name_characters: int = 80) -> Table:
 def _gpu_table(result: Result) -> Table:
     rows = [
         [
-            str(card.gpu),
+            str(Card(card.node, card.gpu)),
             number(card.mean_utilization_percent),
             number(card.mean_power_w),
             number(card.mean_sm_clock_mhz),

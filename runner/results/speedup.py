@@ -21,6 +21,8 @@ class Speedup:
     basis: Basis | None = None
     interval: tuple[float, float] | None = None
     note: str = ""
+    # A forecast is a range, and has no ratio: it is never ranked, and passes no gate.
+    projected: tuple[float, float] | None = None
 
     @property
     def reading(self) -> Reading | None:
@@ -30,10 +32,10 @@ class Speedup:
 
     @property
     def text(self) -> str:
-        if self.ratio is None:
-            return "none"
         suffix = {"denoise": " in denoising", "step": " a step"}.get(self.basis or "", "")
-        return f"{self.ratio:.2f}×{suffix}"
+        if self.projected:
+            return f"projected {self.projected[0]:.2f}–{self.projected[1]:.2f}×{suffix}"
+        return "none" if self.ratio is None else f"{self.ratio:.2f}×{suffix}"
 
     @property
     def verdict(self) -> str:
@@ -49,6 +51,10 @@ def speedup(baseline: Entry, entry: Entry, basis: Basis | None = None) -> Speedu
     widest, note = _widest_basis(baseline.lead, entry.lead)
     basis = widest if basis is None or widest == "step" else basis
     before, after = _estimate(baseline, basis), _estimate(entry, basis)
+    if baseline.lead.projection or entry.lead.projection:
+        (least, most), (our_least, our_most) = _with_traffic(baseline, basis), _with_traffic(entry, basis)
+        note = "; ".join(filter(None, ["a projection is not a measurement", note]))
+        return Speedup(basis=basis, note=note, projected=(least / our_most, most / our_least))
     return Speedup(before.seconds / after.seconds, basis, ratio_interval(before, after), note)
 
 
@@ -58,6 +64,8 @@ def why_incomparable(baseline: Result, run: Result) -> str | None:
             return f"{who} failed its output check"
         if result.status != "ok":
             return f"{who} did not succeed ({result.status})"
+        if not result.has_all_ranks:
+            return f"{who} is not node 0's result"
         if not result.repeat_s["total"]:
             return f"{who} has no timed repeat"
     if run.id == baseline.id:
@@ -95,6 +103,15 @@ def _widest_basis(baseline: Result, run: Result) -> tuple[Basis, str]:
     if baseline.settings["weights"] != run.settings["weights"] and run.settings["scope"] != "forward":
         return "denoise", "only one of the two runs a text encoder"
     return "total", ""
+
+
+def _with_traffic(entry: Entry, basis: Basis) -> tuple[float, float]:
+    seconds, projection = _estimate(entry, basis).seconds, entry.lead.projection
+    if projection is None:
+        return seconds, seconds
+    steps = 1 if basis == "step" else entry.lead.settings["num_inference_steps"]
+    least, most = (seconds + (ms - projection.compute_step_ms) * steps / 1000 for ms in projection.step_ms)
+    return least, most
 
 
 def _estimate(entry: Entry, basis: Basis) -> Estimate:

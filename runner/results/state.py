@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from runner import events
-from runner.events import Event, Memory, Phase, Status
+from runner.events import Card, Event, Memory, Phase, Status
 
 
 @dataclass
@@ -34,13 +34,14 @@ class RunState:
     ranks: dict[int, RankState] = field(default_factory=lambda: defaultdict(RankState))
     phases: list[events.PhaseEnded] = field(default_factory=list)
     memory_samples: list[events.StepEnded | events.PhaseEnded] = field(default_factory=list)
-    gpu_samples: dict[int, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
+    gpu_samples: dict[Card, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
     host_samples: list[events.HostSample] = field(default_factory=list)
     compile_events: list[events.CompileEvent] = field(default_factory=list)
     profiles: list[events.Profiled] = field(default_factory=list)
     check: events.Checked | None = None
     diagnosis: events.Diagnosed | None = None
     first_failure: events.Failed | None = None
+    stacks: dict[int, events.RankStack] = field(default_factory=dict)
     _slowest: dict[int | None, list[float]] = field(default_factory=lambda: defaultdict(list), compare=False)
 
     def apply(self, event: Event) -> None:
@@ -52,12 +53,18 @@ class RunState:
                 self.waiting_behind = event.behind
             case events.RunStarted():
                 self.status, self.started_at, self.environment = "running", event.at, event.environment
+            case events.NodeJoined():
+                self._note_node(event)
+            case events.RankStarted():
+                self.ranks.setdefault(event.rank, RankState())
+            case events.RankStack():
+                self.stacks[event.rank] = event
             case events.RunEnded():
                 self.status = event.status
             case events.Observed():
                 self.effective |= event.facts
             case events.GpuSample():
-                self.gpu_samples[event.gpu].append(event)
+                self.gpu_samples[event.card].append(event)
             case events.HostSample():
                 self.host_samples.append(event)
             case events.PhaseStarted():
@@ -85,8 +92,15 @@ class RunState:
                 self.profiles.append(event)
             case events.Failed():
                 # When one rank fails its peers soon do too, and their messages may arrive first.
-                if self.first_failure is None or event.at < self.first_failure.at:
+                first = self.first_failure
+                if first is None or (event.secondary, event.at) < (first.secondary, first.at):
                     self.first_failure = event
+
+    def _note_node(self, joined: events.NodeJoined) -> None:
+        """`devices` lists the cards of all nodes."""
+        devices = [*self.environment.get("devices", []), *joined.environment.get("devices", [])]
+        others = [*self.environment.get("other_nodes", []), {"node": joined.node} | joined.environment]
+        self.environment = self.environment | {"devices": devices, "other_nodes": others}
 
     def _note_memory(self, event: events.StepEnded | events.PhaseEnded) -> None:
         self.ranks[event.rank].memory = event.memory
@@ -97,17 +111,26 @@ class RunState:
         return self.status not in ("queued", "running")
 
     @property
+    def knows_first_cause(self) -> bool:
+        return self.first_failure is not None and not self.first_failure.secondary
+
+    @property
+    def processes(self) -> int:
+        """The ranks that really run."""
+        return self.queued.world_size if self.queued and self.effective.get("placement") != "projected" else 1
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.queued.settings if self.queued else {}
 
     @property
     def lead(self) -> RankState:
-        """Rank 0, the only one that goes through every phase."""
-        return self.ranks.get(0) or RankState()
+        """Rank 0, the only one that goes through every phase. On another node, the first one there."""
+        return self.ranks.get(min(self.ranks, default=0) if self.effective.get("node_rank") else 0) or RankState()
 
     def slowest_steps(self, repeat: int | None) -> list[float]:
         """Each step's time on the slowest rank, for the steps that every rank has reported."""
-        if self.queued is None or len(self.ranks) < self.queued.world_size:
+        if self.queued is None or len(self.ranks) < self.processes:
             return []
         # Kept between calls, because the live views ask several times a second.
         known = self._slowest[repeat]
@@ -119,11 +142,11 @@ class RunState:
         repeats = sorted(repeat for repeat in self.lead.step_ms if repeat is not None)
         return [steps for repeat in repeats if (steps := self.slowest_steps(repeat))]
 
-    def timed_gpu_samples(self, gpu: int) -> list[events.GpuSample]:
+    def timed_gpu_samples(self, card: Card) -> list[events.GpuSample]:
         timed = [ended for ended in self.phases if ended.repeat is not None]
         start = min((ended.at - ended.seconds for ended in timed), default=0.0)
         end = max((ended.at for ended in timed), default=0.0)
-        return [sample for sample in self.gpu_samples[gpu] if start <= sample.at <= end]
+        return [sample for sample in self.gpu_samples[card] if start <= sample.at <= end]
 
     def median_step_ms(self) -> float | None:
         steps = [ms for repeat in self.timed_steps() for ms in repeat]

@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,12 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.errors import Refusal, nearest
-from runner.events import FORMAT
 from runner.home import runs_folder, write_atomically
 from runner.results.entry import Entry, into_entries
-from runner.results.journal import JOURNAL, JournalReader, is_alive
+from runner.results.journal import JOURNAL, JournalReader, NewerFormat, check_format, is_alive
 from runner.results.result import Result
 from runner.results.summarize import summarize
+from runner.results.wholeness import check_whole
 from runner.settings.values import canonical
 
 RESULT = "result.json"
@@ -25,25 +26,26 @@ MAX_LABEL_CHARACTERS = 80
 _LABEL = "label.txt"
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 @dataclass(frozen=True)
 class History:
-    """The runs that open, newest first, and a message for each that does not."""
+    """The runs that open, newest first, and a message for each that is damaged or does not open."""
 
     results: list[Result]
     problems: list[str]
 
 
 def new_run_folder() -> Path:
-    folder = runs_folder() / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     try:
-        folder.mkdir(parents=True)
+        runs_folder().mkdir(parents=True, exist_ok=True)
+        while True:
+            folder = runs_folder() / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+            with suppress(FileExistsError):
+                folder.mkdir()
+                return folder
     except OSError as error:
-        raise Refusal(f"{folder} cannot be made: {error.strerror}. Point VIDBENCH_HOME somewhere writable.") from None
-    return folder
+        raise Refusal(
+            f"No run can be made in {runs_folder()}: {error.strerror}. Point VIDBENCH_HOME somewhere writable."
+        ) from None
 
 
 def save_result(result: Result) -> None:
@@ -52,17 +54,33 @@ def save_result(result: Result) -> None:
 
 def open_run(folder: Path) -> Result:
     """The stored result, or for a run without one, what its journal holds so far."""
+    return _open_with_damage(folder)[0]
+
+
+def _open_with_damage(folder: Path) -> tuple[Result, list[str]]:
+    damage = []
     try:
-        if not (folder / RESULT).exists():
+        try:
+            result = _read_result(folder)
+        except NewerFormat:
+            raise
+        except (OSError, ValueError, RecursionError) as error:
+            if not isinstance(error, FileNotFoundError):
+                damage.append(f"{RESULT} cannot be read ({error})")
             reader = JournalReader(folder)
             reader.catch_up()
-            return replace(summarize(reader.state, folder), label=read_label(folder))
-        stored = (folder / RESULT).read_bytes()
-        if (version := msgspec.json.decode(stored, type=_Versioned).format) > FORMAT:
-            raise Refusal(f"The run in {folder} has format {version}, and this vidbench reads up to {FORMAT}. Upgrade.")
-        return replace(msgspec.json.decode(stored, type=Result), folder=str(folder), label=read_label(folder))
-    except (OSError, ValueError) as error:
-        raise Refusal(f"The run in {folder} cannot be read: {error}.") from None
+            damage += filter(None, [reader.damage])
+            result = check_whole(summarize(reader.state, folder))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise Refusal(f"The run in {folder} cannot be read: {'; '.join([*damage, str(error)])}.") from None
+    remarks = [f"{problem}. The figures are from what the journal still has." for problem in damage]
+    return replace(result, folder=str(folder), label=read_label(folder), warnings=remarks + result.warnings), remarks
+
+
+def _read_result(folder: Path) -> Result:
+    stored = (folder / RESULT).read_bytes()
+    check_format(stored)
+    return check_whole(msgspec.json.decode(stored, type=Result))
 
 
 def read_label(folder: Path) -> str:
@@ -100,7 +118,9 @@ def load_history() -> History:
     results, problems = [], []
     for folder in run_folders():
         try:
-            results.append(open_run(folder))
+            result, remarks = _open_with_damage(folder)
+            results.append(result)
+            problems += [f"In {folder}, {remark}" for remark in remarks]
         except Refusal as refusal:
             problems.append(str(refusal))
     return History(sorted(results, key=lambda result: result.created_at, reverse=True), problems)
@@ -115,7 +135,7 @@ def find_run(wanted: str) -> Result:
     if of_preset := [result for result in results if canonical(result.preset) == canonical(wanted)]:
         # A diagnosis has no times to compare, so it is meant only if there is nothing else.
         if succeeded := [result for result in of_preset if result.status == "ok"]:
-            return min(succeeded, key=lambda result: result.diagnosis is not None)
+            return min(succeeded, key=lambda result: (result.diagnosis is not None, not result.has_all_ranks))
         raise Refusal(f"{wanted} has no successful run. Its latest is {of_preset[0].id} ({of_preset[0].status}).")
     matches = sorted(folder for folder in run_folders() if wanted and folder.name.startswith(wanted))
     if len(matches) > 1:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from runner import events
+from runner.results.projection import project
 from runner.results.result import Cause, Check, CompileIncident, GpuRecord, PhaseRecord, Result
 from runner.results.state import RunState
 from runner.results.validity import warnings
@@ -23,11 +24,10 @@ def summarize(state: RunState, folder: Path) -> Result:
     run = state.queued
     if run is None:
         raise ValueError("its journal does not start with the run's settings")
-    repeat_s = _repeat_seconds(state, run.world_size)
+    repeat_s = _repeat_seconds(state, state.processes)
     typical = {name: median(seconds) if seconds else None for name, seconds in repeat_s.items()}
     timed = [sample for sample in state.memory_samples if sample.repeat is not None]
     denoising = [sample for sample in timed if isinstance(sample, events.StepEnded) or sample.phase == "denoise"]
-    failure = state.first_failure
     return Result(
         format=events.FORMAT,
         id=run.id,
@@ -66,15 +66,17 @@ def summarize(state: RunState, folder: Path) -> Result:
             PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))
             for ended in state.phases
         ],
-        gpus=[_gpu_record(gpu, state.timed_gpu_samples(gpu)) for gpu in sorted(state.gpu_samples)],
+        gpus=[_gpu_record(card, state.timed_gpu_samples(card)) for card in sorted(state.gpu_samples)],
         recompiles=_incidents(state, events.Recompiled),
         graph_breaks=_incidents(state, events.GraphBroke),
         profile=min(state.profiles, key=lambda profile: profile.rank, default=None),
         diagnosis=state.diagnosis,
-        check=Check(reason="A diagnosis has no output to check.") if state.diagnosis else _check(state.check),
+        check=_check(state),
         warnings=warnings(state, repeat_s["denoise"]),
-        error=Cause(failure.rank, failure.phase, failure.message) if failure else None,
+        error=_cause(state),
         environment=state.environment,
+        stacks={rank: found.stack for rank, found in sorted(state.stacks.items())},
+        projection=project(state, typical["denoise"], typical["total"]),
     )
 
 
@@ -84,13 +86,29 @@ def labels(effective: dict[str, Any]) -> list[str]:
         "tiny": effective.get("size") == "tiny",
         "random weights": effective.get("weights") == "random",
         "shared GPU": effective.get("placement") == "shared",
+        "projected": effective.get("placement") == "projected",
+        f"node {effective.get('node_rank')} of {effective.get('nnodes')}": bool(effective.get("node_rank")),
     }
     return [label for label, holds in applies.items() if holds]
 
 
-def _check(checked: events.Checked | None) -> Check:
+def _cause(state: RunState) -> Cause | None:
+    if failure := state.first_failure:
+        return Cause(failure.rank, failure.phase, failure.message)
+    if state.status == "interrupted":
+        return Cause(
+            None, state.lead.phase, "Its journal has no end: the supervisor was killed, or the machine went down."
+        )
+    return None
+
+
+def _check(state: RunState) -> Check:
     """The error and the limit are those of the measure that is nearest to failing."""
-    if checked is None:
+    if state.diagnosis:
+        return Check(reason="A diagnosis has no output to check.")
+    if state.effective.get("node_rank"):
+        return Check(reason="Node 0 has the verdict.")
+    if (checked := state.check) is None:
         return Check(reason="The run did not get as far as the check.")
     worst = max(
         checked.measures, key=lambda one: math.inf if one.error is None else one.error / one.limit, default=None
@@ -114,17 +132,19 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
             if by_rank and len(by_rank) == expected[name]:
                 seconds[name].append(max(by_rank))
         if len(phases) == sum(expected.values()):
-            totals = [sum(ended.seconds for ended in phases if ended.rank == rank) for rank in range(world_size)]
-            seconds["total"].append(max(totals))
+            seconds["total"].append(max(_seconds_by_rank(phases)))
     return seconds
 
 
 def _phase_seconds(state: RunState, *phases: str) -> float | None:
+    return _largest(_seconds_by_rank(ended for ended in state.phases if ended.phase in phases))
+
+
+def _seconds_by_rank(phases: Iterable[events.PhaseEnded]) -> Iterable[float]:
     by_rank: dict[int, float] = defaultdict(float)
-    for ended in state.phases:
-        if ended.phase in phases:
-            by_rank[ended.rank] += ended.seconds
-    return _largest(by_rank.values())
+    for ended in phases:
+        by_rank[ended.rank] += ended.seconds
+    return by_rank.values()
 
 
 def _per_rank_total(state: RunState, field: str) -> Any:
@@ -140,9 +160,10 @@ def _incidents(state: RunState, kind: type) -> list[CompileIncident]:
     return msgspec.convert(found, list[CompileIncident], from_attributes=True)
 
 
-def _gpu_record(gpu: int, samples: list[events.GpuSample]) -> GpuRecord:
+def _gpu_record(card: events.Card, samples: list[events.GpuSample]) -> GpuRecord:
     return GpuRecord(
-        gpu=gpu,
+        node=card.node,
+        gpu=card.gpu,
         samples=len(samples),
         mean_utilization_percent=_mean(sample.utilization_percent for sample in samples),
         mean_power_w=_mean(sample.power_w for sample in samples),

@@ -25,6 +25,8 @@ def draw_section(section: Section) -> Group:
         parts.append(draw_table(section.table))
     parts += [plain(f"- {point}") for point in section.points]
     parts += [plain(f"$ {command}") for command in section.commands]
+    if section.verbatim:
+        parts += map(plain, section.verbatim.splitlines())
     return Group(*parts)
 
 

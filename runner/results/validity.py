@@ -1,7 +1,8 @@
 """Reasons to doubt a run's figures, each with its cause."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean, median
 
@@ -18,7 +19,14 @@ _STRAGGLING_SHARE_OF_STEPS = 0.8
 
 
 def warnings(state: RunState, denoise_s: list[float]) -> list[str]:
-    return [*_compiler(state), *_cards(state), *_steadiness(denoise_s), *_straggler(state), *_settings(state)]
+    return [
+        *_compiler(state),
+        *_cards(state),
+        *_steadiness(denoise_s),
+        *_straggler(state),
+        *_nodes(state),
+        *_settings(state),
+    ]
 
 
 def _compiler(state: RunState) -> Iterator[str]:
@@ -66,10 +74,25 @@ def _straggler(state: RunState) -> Iterator[str]:
     steps = list(zip(*busy.values(), strict=False))
     if len(busy) < 2 or not steps:
         return
-    for place, rank in enumerate(busy):
-        leads = [step[place] / max(median(step[:place] + step[place + 1 :]), 1e-9) - 1 for step in steps]
+    for rank, leads in zip(busy, zip(*map(leads_over_the_others, steps), strict=True), strict=True):
         if fmean(lead > STRAGGLING for lead in leads) >= _STRAGGLING_SHARE_OF_STEPS:
             yield f"Rank {rank} straggles: it works {median(leads):.0%} longer a step, while the others wait."
+
+
+def leads_over_the_others(times: Sequence[float]) -> list[float]:
+    """By what share each exceeds the median of the others. Only the middle of the order matters to that median."""
+    edge = max((len(times) - 3) // 2, 0)
+    middle = sorted(times)[edge : len(times) - edge]
+    medians = [max(median(middle[:place] + middle[place + 1 :]), 1e-9) for place in range(len(middle))]
+    return [time / medians[min(bisect_left(middle, time), len(middle) - 1)] - 1 for time in times]
+
+
+def _nodes(state: RunState) -> Iterator[str]:
+    ours = state.environment.get("versions", {})
+    for other in state.environment.get("other_nodes", []):
+        theirs = other.get("versions", {})
+        if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
+            yield f"Node {other['node']} has other versions than node 0, of {', '.join(differing)}."
 
 
 def _settings(state: RunState) -> Iterator[str]:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runner.errors import Refusal, nearest
+from runner.redaction import redact, secrets_pattern
 from runner.settings.catalogue import Component, Model, ShapeRule, catalogue
 from runner.settings.generic import describe_pipeline
 
@@ -84,11 +85,16 @@ def _read_config(model_id: str, name: str, cache_dir: str) -> dict[str, Any]:
 def _download(model_id: str, name: str, cache_dir: str) -> Path:
     # Imported late, because it is slow and most runs never ask the hub.
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 
     try:
         return Path(hf_hub_download(model_id, name, cache_dir=cache_dir or None))
+    except GatedRepoError:
+        raise Refusal(f"{model_id} is gated. Accept its terms on the hub, then run `hf auth login`.") from None
     except (OSError, ValueError) as error:
         known = [model.model_id for model in catalogue().values()]
         hint = nearest(model_id, known, "Check the name, the network and your access, or give a folder.")
-        cause = str(error).strip().partition("\n")[0]
+        cause = redact(str(error).strip().partition("\n")[0], secrets_pattern())
+        if isinstance(error, LocalEntryNotFoundError):
+            cause = "it is offline or cannot be reached, and the file is not in the cache"
         raise Refusal(f"{model_id} is no folder, and the hub did not give its {name} ({cause}). {hint}") from None

@@ -70,6 +70,25 @@ def usable_kernels(dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> dict[
     return usable
 
 
+def kernel_status(provider: str, machine: Machine) -> tuple[bool, str]:
+    """Whether it works here in bfloat16, and where it comes from or what it takes."""
+    if provider not in GPU_KERNELS:
+        return True, "built in"
+    need = GPU_KERNELS[provider]
+    with suppress(Refusal):
+        return True, _find_module(provider, "bfloat16", machine.gpus, machine) or "built in"
+    problems = [
+        f"{module}: {machine.kernels.get(module, 'not installed')}" for module in need.modules if module != HUB_FA3
+    ]
+    is_installed = not need.modules or any(machine.kernels.get(module, "") is None for module in need.modules)
+    parts = [f"Needs {need.cards}."] * (not machine.gpus or bool(_unfit(need, machine.gpus)))
+    return False, " ".join(parts if is_installed else [*parts, f"{'; '.join(problems)}. To get it, {need.install}."])
+
+
+def _unfit(need: Requirement, gpus: tuple[Gpu, ...]) -> list[str]:
+    return [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability[0] not in need.generations]
+
+
 def _fastest_first(gpus: tuple[Gpu, ...], head_size: int | None) -> list[str]:
     """FA2 does not use the matrix instructions that came with Hopper, and from there on cuDNN is far ahead of it."""
     if all(gpu.capability and gpu.capability[0] >= 9 for gpu in gpus):
@@ -79,7 +98,7 @@ def _fastest_first(gpus: tuple[Gpu, ...], head_size: int | None) -> list[str]:
 
 def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Machine) -> str | None:
     need = GPU_KERNELS[provider]
-    unfit = [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability[0] not in need.generations]
+    unfit = _unfit(need, gpus)
     if unfit or not gpus:
         found = unfit[0] if unfit else "the CPU"
         raise Refusal(f"attention_provider {provider} needs {need.cards}, not {found}. Use --attention_provider auto.")

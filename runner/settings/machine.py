@@ -15,6 +15,7 @@ import psutil
 
 from runner.errors import Refusal
 from runner.home import INSTALL_ROOT, child_environment, home, write_atomically
+from runner.settings.nodes import Nodes
 
 Answer = TypeVar("Answer")
 
@@ -46,9 +47,14 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     kernels: dict[str, str | None] = {}
     has_cpp_compiler: bool = True
     versions: dict[str, str | None] = {}
+    # Not probed: the command line says it.
+    nodes: Nodes = Nodes()
 
 
-def probe_machine() -> Machine:
+def probe_machine(anew: bool = False) -> Machine:
+    if anew:
+        with suppress(OSError):
+            _cache_file(("machine",)).unlink()
     # A GPU that could not be opened may have been merely busy, so that answer is not kept.
     machine = ask_probe(Machine, "machine")
     if machine.unusable_gpu:

@@ -67,7 +67,7 @@ def _check_shape(settings: Settings, model: Model) -> None:
 
 
 def _check_layout(settings: Settings, model: Model) -> None:
-    ranks = settings.world_size
+    ranks = settings.token_shares
     if ranks == 1:
         return
     if settings.ulysses_degree > model.heads:

@@ -28,6 +28,13 @@ def notices(
         yield f"attention_provider auto chose {actual.attention_provider}."
     if actual.placement == "shared":
         yield "All ranks share one GPU: the output is right, the times say nothing about scaling."
+    if actual.placement == "projected":
+        yield (
+            f"A projection: one of {actual.world_size} ranks runs, and its traffic is costed at "
+            f"{actual.link_bandwidth:g} GB/s. The output is not checked."
+        )
+    if machine.nodes.rank:
+        yield f"This is node {machine.nodes.rank} of {machine.nodes.count}. Node 0 has the figures."
     if actual.scope == "forward" and actual.guided:
         yield "A step is both guidance passes. Add --guidance_scale 1 to time a single one."
     if actual.step_cache in DATA_DEPENDENT_CACHES and actual.weights == "random":

@@ -1,5 +1,6 @@
 """What preflight hands to the supervisor, and the supervisor to the workers."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from runner.naming import run_name
 from runner.settings.catalogue import Model
 from runner.settings.machine import Gpu
+from runner.settings.nodes import Nodes
 from runner.settings.schema import Settings
 
 
@@ -44,10 +46,20 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # For a diagnosis: each provider to time, with its module.
     usable_kernels: dict[str, str | None] = {}
     seat: Seat = Seat()
+    nodes: Nodes = Nodes()
 
     @property
     def name(self) -> str:
         return run_name(self.preset, self.seat.variant)
+
+    @property
+    def local_ranks(self) -> range:
+        """The ranks that run on this node."""
+        return self.ranks_of(self.nodes.rank)
+
+    def ranks_of(self, node: int) -> range:
+        count = self.actual.processes // self.nodes.count
+        return range(node * count, (node + 1) * count)
 
     def device_index(self, rank: int) -> int:
         return self.actual.gpus[rank % len(self.actual.gpus)]
@@ -63,6 +75,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
             "starts_from_image": self.model.uses_image(self.actual),
             "gpus": list(self.actual.gpus),
+            "nnodes": self.nodes.count,
+            "node_rank": self.nodes.rank,
             "substituted": msgspec.to_builtins(list(self.substituted)),
         }
 
@@ -73,4 +87,7 @@ class Job(msgspec.Struct, frozen=True):
     plan: Plan
     folder: str
     socket: str
-    store: str
+    scratch: str
+
+    def stack_file(self, rank: int) -> Path:
+        return Path(self.scratch, f"stack-{rank}")

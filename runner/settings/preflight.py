@@ -1,6 +1,6 @@
 """Decides, before anything loads, whether and how a request runs on this machine."""
 
-import os
+import shlex
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from runner.settings.kernels import GPU_KERNELS, choose_kernel, usable_kernels
 from runner.settings.machine import Gpu, Machine
 from runner.settings.model_rules import check_model_rules
 from runner.settings.notices import notices
+from runner.settings.placement import choose_gpus, threads_per_rank
 from runner.settings.plan import Plan, Substitution
 from runner.settings.presets import Preset
 from runner.settings.resolve import resolve
@@ -27,7 +28,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
-    actual = replace(actual, gpus=_choose_gpus(actual, machine))
+    actual = replace(actual, gpus=choose_gpus(actual, machine))
     gpus = tuple(machine.gpus[index] for index in actual.gpus)
     provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine, model.head_size)
     if provider == "stock" and _needs_own_processors(actual, model):
@@ -38,16 +39,17 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     _check_compilers(actual, machine)
     return Plan(
         preset=preset.name,
-        command=headless_command(preset.reference, overrides),
+        command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),
         asked=asked,
         actual=actual,
         model=model,
         kernel_module=kernel_module,
         gpus=gpus,
-        threads_per_rank=_threads_per_rank(actual, machine),
+        threads_per_rank=threads_per_rank(actual, machine),
         substituted=substituted,
         notices=tuple(notices(asked, actual, model, substituted, machine)),
         versions=machine.versions,
+        nodes=machine.nodes,
         usable_kernels=usable_kernels(actual.dtype, gpus, machine) if actual.scope == "attention" else {},
     )
 
@@ -76,7 +78,7 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "persistent_reductions": False,
         "vae_fuse": False,
         "offload_stream": False,
-        "placement": "devices",
+        "placement": "devices" if settings.placement == "shared" else settings.placement,
         "gpus": () if device == "cpu" else settings.gpus,
     }
     changes = tuple(
@@ -91,27 +93,10 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
     return changes
 
 
-def _choose_gpus(settings: Settings, machine: Machine) -> tuple[int, ...]:
-    if settings.device == "cpu":
-        return ()
-    needed, present = 1 if settings.placement == "shared" else settings.world_size, len(machine.gpus)
-    if needed > present:
-        raise Refusal(
-            f"{settings.world_size} ranks need {needed} GPUs, and this machine has {present}. Lower ring_degree × "
-            f"ulysses_degree to {present}, check the output on one GPU with --placement shared, or use --tiny."
-        )
-    chosen = settings.gpus or tuple(range(needed))
-    if len(set(chosen)) != needed or len(chosen) != needed:
-        raise Refusal(f"This run needs {needed} different GPUs, and gpus is {as_text(chosen)}. List exactly {needed}.")
-    if max(chosen) >= present:
-        raise Refusal(f"There is no GPU {max(chosen)}: the visible ones are numbered 0 to {present - 1}.")
-    return chosen
-
-
 def _needs_own_processors(settings: Settings, model: Model) -> bool:
     # The stock processor finds an image's tokens by the text's padded length.
     trims_beside_an_image = settings.trim_context and model.image == "required"
-    return settings.world_size > 1 or settings.trim_text or settings.fuse_qk_norm or trims_beside_an_image
+    return settings.token_shares > 1 or settings.trim_text or settings.fuse_qk_norm or trims_beside_an_image
 
 
 def _check_fp8(settings: Settings, gpus: tuple[Gpu, ...]) -> None:
@@ -142,11 +127,3 @@ def _check_ring(settings: Settings, machine: Machine) -> None:
         raise Refusal("A ring needs a log-sum-exp, which no provider gives on the XPU. Use ulysses_degree instead.")
     if settings.attention_provider == "sage" and (machine.versions.get("sageattention") or "").startswith("1."):
         raise Refusal("A ring needs a log-sum-exp, which SageAttention 1 lacks. Install version 2, or use Ulysses.")
-
-
-def _threads_per_rank(settings: Settings, machine: Machine) -> int:
-    """Left alone, torchrun gives a lone rank every core and each of several ranks one, which skews 1 against N."""
-    if settings.size == "tiny":
-        return 1
-    sharers = settings.world_size if settings.device == "cpu" else len(machine.gpus)
-    return max(1, len(os.sched_getaffinity(0)) // sharers)

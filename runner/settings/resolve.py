@@ -10,7 +10,15 @@ from runner.settings.catalogue import Model
 from runner.settings.checkpoints import find_model
 from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.machine import Machine
-from runner.settings.schema import COMPILE_OPTIONS, DECODER_OPTIONS, DEFAULTS, SETTINGS, TECHNIQUES, Settings
+from runner.settings.schema import (
+    COMPILE_OPTIONS,
+    DECODER_OPTIONS,
+    DEFAULTS,
+    SETTINGS,
+    TECHNIQUES,
+    Settings,
+    count_ranks,
+)
 from runner.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
@@ -20,6 +28,7 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("compile_mode", lambda mode: mode == "none", COMPILE_OPTIONS),
     ("guidance_scale", lambda scale: scale <= 1, ["guidance", "share_first_attention"]),
     ("guidance", lambda mode: mode != "batched", ["share_first_attention"]),
+    ("placement", lambda placement: placement != "projected", ["link_bandwidth"]),
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
     ("scope", lambda scope: scope != "pipeline", ["output_file", *DECODER_OPTIONS]),
@@ -41,7 +50,7 @@ def merge(layers: Sequence[Values]) -> Values:
 
 def stated_ranks(layers: Sequence[Values]) -> int:
     stated = DEFAULTS | merge(layers)
-    return int(stated["ring_degree"] * stated["ulysses_degree"])
+    return count_ranks(stated["ring_degree"], stated["ulysses_degree"], stated["guidance"])
 
 
 def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine) -> tuple[Settings, Model]:

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from runner.errors import Refusal
+from runner.redaction import SECRET_NAME, secrets_pattern
 from runner.settings.families import DATA_DEPENDENT_CACHES
 from runner.settings.resolve import DEPENDENT_SETTINGS
-from runner.settings.schema import DEFAULTS, GRAPHING_MODES, MAX_RANKS, Settings
+from runner.settings.schema import DEFAULTS, GRAPHING_MODES, MAX_RANKS, SETTINGS, Settings
 from runner.settings.values import as_text
-
-SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY|CREDENTIALS?)($|_)", re.IGNORECASE)
 
 
 def check_rules(settings: Settings) -> None:
@@ -24,6 +23,7 @@ def check_rules(settings: Settings) -> None:
     _check_precision(settings)
     _check_files(settings)
     _check_variables(settings)
+    _check_secrets(settings)
 
 
 def _check_effect(settings: Settings) -> None:
@@ -41,9 +41,13 @@ def _check_effect(settings: Settings) -> None:
 
 def _check_ranks(settings: Settings) -> None:
     if settings.world_size > MAX_RANKS:
-        raise Refusal(f"ring_degree × ulysses_degree is {settings.world_size}, over the limit of {MAX_RANKS} ranks.")
-    if settings.world_size == 1 and settings.placement == "shared":
-        raise Refusal("placement = shared needs several ranks. Add --ulysses_degree 2 or --ring_degree 2.")
+        raise Refusal(f"This layout has {settings.world_size} ranks, over the limit of {MAX_RANKS} ranks.")
+    if settings.world_size == 1 and settings.placement != "devices":
+        raise Refusal(
+            f"placement = {settings.placement} needs several ranks. Add --ulysses_degree 2 or --ring_degree 2."
+        )
+    if settings.placement == "projected" and settings.output_file:
+        raise Refusal("A projection computes one rank's share, which makes no video. Leave output_file out.")
 
 
 def _check_graphs(settings: Settings) -> None:
@@ -52,9 +56,10 @@ def _check_graphs(settings: Settings) -> None:
             f"compile_mode {settings.compile_mode} records CUDA graphs itself, so cudagraph cannot capture it. "
             f"Use --compile_mode {GRAPHING_MODES[settings.compile_mode]}, or --cudagraph false."
         )
-    if settings.placement == "shared" and settings.records_graphs:
+    if settings.placement != "devices" and settings.records_graphs:
+        act = "communicates through" if settings.placement == "shared" else "counts the traffic on"
         raise Refusal(
-            "placement = shared communicates through the host, which a CUDA graph cannot record. "
+            f"placement = {settings.placement} {act} the host, which a CUDA graph cannot record. "
             "Use --cudagraph false with --compile_mode default or none."
         )
 
@@ -128,3 +133,10 @@ def _check_variables(settings: Settings) -> None:
             raise Refusal(f"env is stored with the result, and {name} looks like a secret. Export it in the shell.")
         if name == "CUDA_VISIBLE_DEVICES":
             raise Refusal("env cannot choose the GPUs, because preflight must know them. Use the gpus setting.")
+
+
+def _check_secrets(settings: Settings) -> None:
+    secrets = secrets_pattern()
+    for name, setting in SETTINGS.items():
+        if setting.kind in (str, dict) and secrets.search(as_text(getattr(settings, name))):
+            raise Refusal(f"{name} is stored with the result, and seems to hold a token. Export that in the shell.")

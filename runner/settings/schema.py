@@ -35,6 +35,10 @@ def about(group: str, text: str, **limits: Any) -> Meta:
     return Meta(description=text, extra={"group": group}, **limits)
 
 
+def count_ranks(ring_degree: int, ulysses_degree: int, guidance: str) -> int:
+    return ring_degree * ulysses_degree * (2 if guidance == "parallel" else 1)
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A complete set of settings. Those without a default here take the model's published one."""
 
@@ -122,12 +126,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ring_degree: Annotated[int, about(PARALLEL, "Ranks that pass keys round a ring.", ge=1, le=MAX_RANKS)] = 1
     ulysses_degree: Annotated[int, about(PARALLEL, "Ranks that trade tokens for heads.", ge=1, le=MAX_RANKS)] = 1
     guidance: Annotated[
-        Literal["stock", "batched"], about(PARALLEL, "`batched` runs both guidance passes in one call.")
+        Literal["stock", "batched", "parallel"],
+        about(PARALLEL, "`batched` runs both guidance passes in one call; `parallel` on two sets of ranks."),
     ] = "stock"
     placement: Annotated[
-        Literal["devices", "shared"],
-        about(PARALLEL, "`shared` puts all ranks on one GPU over gloo: good for checking output, not for timing."),
+        Literal["devices", "shared", "projected"],
+        about(PARALLEL, "On one GPU, `shared` runs all ranks to check the output, and `projected` forecasts the time."),
     ] = "devices"
+    link_bandwidth: Annotated[
+        float, about(PARALLEL, "For a projection: GB/s that a GPU sends. The default is NVLink 4's peak.", gt=0, le=1e6)
+    ] = 450.0
 
     offload: Annotated[
         Literal["none", "model", "block", "leaf"],
@@ -165,6 +173,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
     check: Annotated[bool, about(MEASUREMENT, "Compare the output with stock's, outside the timed repeats.")] = True
     profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
+    timeout: Annotated[
+        float,
+        about(MEASUREMENT, "Seconds without a word from any rank after which a run counts as hung.", gt=0, le=1e7),
+    ] = 1800.0
     output_file: Annotated[str, about(MEASUREMENT, "Also save the video here, as `.mp4`.")] = ""
 
     plugin: Annotated[
@@ -173,8 +185,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     env: Annotated[dict[str, str], about(EXTENSION, "Environment variables for the workers, as `NAME=value`.")] = {}
 
     @property
-    def world_size(self) -> int:
+    def token_shares(self) -> int:
         return self.ring_degree * self.ulysses_degree
+
+    @property
+    def world_size(self) -> int:
+        return count_ranks(self.ring_degree, self.ulysses_degree, self.guidance)
+
+    @property
+    def processes(self) -> int:
+        """The ranks that really run."""
+        return 1 if self.placement == "projected" else self.world_size
 
     @property
     def guided(self) -> bool:

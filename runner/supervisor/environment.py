@@ -6,8 +6,8 @@ from typing import Any
 
 import psutil
 
+from runner.redaction import SECRET_NAME
 from runner.settings.plan import Plan
-from runner.settings.rules import SECRET_NAME
 from runner.supervisor import nvml
 
 # Variables that are known to move a benchmark. Nothing else from the environment is stored.

@@ -12,7 +12,10 @@ _READ_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Disconnected:
+    """`problem` is set if the connection was cut for what came over it."""
+
     rank: int
+    problem: str = ""
 
 
 @dataclass
@@ -24,6 +27,7 @@ class _Peer:
 class Listener:
     def __init__(self, path: Path) -> None:
         self._server = socket.create_server(str(path), family=socket.AF_UNIX)
+        path.chmod(0o600)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._server, selectors.EVENT_READ)
         self._peers: dict[socket.socket, _Peer] = {}
@@ -47,11 +51,17 @@ class Listener:
 
     def _read(self, connection: socket.socket) -> list[Event | Disconnected]:
         peer = self._peers[connection]
-        if data := connection.recv(_READ_BYTES):
-            events = peer.stream.feed(data)
-            peer.rank = next((event.rank for event in events if isinstance(event, RankStarted)), peer.rank)
-            return list(events)
+        problem = ""
+        try:
+            if data := connection.recv(_READ_BYTES):
+                events = peer.stream.feed(data)
+                peer.rank = next((event.rank for event in events if isinstance(event, RankStarted)), peer.rank)
+                return list(events)
+        except ValueError as error:
+            problem = f"It sent something unreadable: {error}."
+        except ConnectionError:
+            pass
         self._selector.unregister(connection)
         del self._peers[connection]
         connection.close()
-        return [] if peer.rank is None else [Disconnected(peer.rank)]
+        return [] if peer.rank is None else [Disconnected(peer.rank, problem)]

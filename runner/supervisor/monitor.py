@@ -1,102 +1,178 @@
-"""Watches the processes of a started run until it has ended, one way or another."""
+"""Watches the processes of a started run on one node, until it has ended one way or another."""
 
 import subprocess
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 import psutil
+from msgspec.structs import replace
 
 from runner import events
 from runner.events import Event, Status
 from runner.results.state import RunState
-from runner.results.store import LOG
-from runner.supervisor import nvml
-from runner.supervisor.host import HostSensor
-from runner.supervisor.launch import kill_trees
+from runner.settings.plan import Job
+from runner.supervisor import hangs
 from runner.supervisor.listener import Disconnected, Listener
+from runner.supervisor.processes import describe_exit, exit_status, has_exited, kill_run
+from runner.supervisor.run_log import RunLog
+from runner.supervisor.sensors import Sensors
 
 POLL_S = 0.1
-_GPU_SAMPLE_S = 0.25
-_HOST_SAMPLE_S = 1
-_EXIT_GRACE_S = 10
+# Importing torch from a cold network disk takes long, and no short timeout is meant for that.
+_LEAST_START_S = 120
+_ROLL_CALL_S = 1
+# For the other ranks' last steps, and for a first cause that is a moment behind its effects.
+_SETTLE_S = 0.3
+
+
+@dataclass(frozen=True)
+class Launch:
+    job: Job
+    torchrun: subprocess.Popen[bytes]
+    listener: Listener
+    log: RunLog
+
+
+@dataclass(frozen=True)
+class Recorder:
+    state: RunState
+    record: Callable[[Event], None]
+    cancelled: Callable[[], bool]
 
 
 class Monitor:
-    def __init__(
-        self,
-        torchrun: subprocess.Popen[bytes],
-        listener: Listener,
-        state: RunState,
-        record: Callable[[Event], None],
-        folder: Path,
-    ) -> None:
-        self._torchrun, self._listener, self._state, self._record = torchrun, listener, state, record
-        self._folder = folder
-        self._processes = [psutil.Process(torchrun.pid)]
-        self._cards: dict[int, Any] = {}
-        self._ranks_on: Counter[int] = Counter()
-        self._next_sample = 0.0
-        self._host, self._next_host_sample = HostSensor(), time.monotonic() + _HOST_SAMPLE_S
+    # How long a rank's loss of a peer waits for that peer's own story.
+    first_cause_s: float = 2
 
-    def follow(self, world_size: int, cancelled: Callable[[], bool]) -> Status:
+    def __init__(self, launch: Launch, recorder: Recorder) -> None:
+        self.launch, self.recorder = launch, recorder
+        self.plan, self.state = launch.job.plan, recorder.state
+        self.last_word_at = time.monotonic()
+        self._torchrun = psutil.Process(launch.torchrun.pid)
+        self._ranks: dict[int, psutil.Process] = {}
+        self._failed_ranks: set[int | None] = set()
+        self._sensors = Sensors(self.plan.nodes.rank)
+        self._roll_call_at = 0.0
+
+    def follow(self) -> Status:
         try:
-            while not cancelled():
-                exit_status = self._torchrun.poll()
-                self._take_events(POLL_S)
-                if self._state.first_failure:
-                    self._take_events(POLL_S)  # The true first cause may be a moment behind.
-                    return "failed"
-                if sum(rank.finished for rank in self._state.ranks.values()) == world_size:
-                    with suppress(subprocess.TimeoutExpired):
-                        self._torchrun.wait(_EXIT_GRACE_S)
-                    return "ok"
-                if exit_status is not None:
-                    message = f"torchrun ended with status {exit_status}. {self._folder / LOG} has its output."
-                    self._record(events.Failed(rank=None, phase=self._state.lead.phase, message=message))
-                    return "failed"
-                self._sample_gpus()
-                self._sample_host()
+            while (status := self.outcome()) is None:
+                self.poll()
+                self.check_silence()
+            self.conclude(status)
+            return status
+        finally:
+            kill_run(self.launch.job.scratch, [self._torchrun, *self._ranks.values()])
+            self.launch.torchrun.poll()
+
+    def outcome(self) -> Status | None:
+        if self.state.first_failure:
+            self.poll_until(lambda: False, _SETTLE_S)
+            self.poll_until(lambda: self.state.knows_first_cause, self.first_cause_s)
+            return "failed"
+        if self.recorder.cancelled():
             self._take_events(0)
             return "cancelled"
-        finally:
-            kill_trees(self._processes)
-            self._torchrun.poll()
+        if sum(rank.finished for rank in self.state.ranks.values()) < self.plan.actual.processes:
+            return None
+        if (check := self.state.check) and check.verdict == "failed":
+            self.report(events.Failed(rank=0, phase="check", message=check.reason))
+            return "failed"
+        return "ok"
+
+    def conclude(self, status: Status) -> None:
+        """Comes before the processes are ended."""
+
+    def report(self, event: Event) -> None:
+        self.recorder.record(event)
+
+    def poll(self) -> None:
+        # Noted before the events are read, among which may be a last word.
+        torchrun_status, dead = self.launch.torchrun.poll(), self._dead_workers()
+        self._take_events(POLL_S)
+        ranks = {process: rank for rank, process in self._ranks.items()}
+        for process in dead:
+            self._note_end(ranks.get(process), process)
+        if torchrun_status is not None:
+            self._note_end(None, self._torchrun)
+        for sample in self._sensors.read([process.pid for process in ranks]):
+            self.report(sample)
+
+    def poll_until(self, condition: Callable[[], bool], patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        while not condition() and time.monotonic() < deadline:
+            self.poll()
+
+    def check_silence(self) -> None:
+        limit_s, phase = self.plan.actual.timeout, self.state.lead.phase
+        # A download shows only in its progress bar.
+        heard_at = max(self.last_word_at, self.launch.log.written_at if phase == "load" else 0)
+        if not self.state.ranks or any(rank.phase == "start" for rank in self.state.ranks.values()):
+            limit_s = max(limit_s, _LEAST_START_S)
+        if time.monotonic() - heard_at > limit_s and not self.state.first_failure:
+            self.report_hang(limit_s)
+
+    def report_hang(self, limit_s: float) -> None:
+        wanted = events.StacksWanted()
+        self.report(wanted)
+        self.gather_stacks()
+        self.report(replace(hangs.blame(self.state, limit_s), at=wanted.at))
+
+    def gather_stacks(self) -> None:
+        running = {rank: process for rank, process in self._ranks.items() if not self.state.ranks[rank].finished}
+        for found in hangs.collect_stacks(self.launch.job, running):
+            self.launch.log.write(f"Rank {found.rank}, innermost call first:\n{found.stack}\n".encode())
+            self.report(found)
 
     def _take_events(self, timeout_s: float) -> None:
-        received = self._listener.receive(timeout_s)
+        received, deadline = self.launch.listener.receive(timeout_s), time.monotonic() + 1
         while received:
             for event in received:
                 self._take(event)
-            received = self._listener.receive(0)
+            received = self.launch.listener.receive(0) if time.monotonic() < deadline else []
 
     def _take(self, event: Event | Disconnected) -> None:
         if isinstance(event, Disconnected):
-            rank = self._state.ranks[event.rank]
-            if not rank.finished:
-                message = "The process ended without a word: it crashed, or was killed, as for lack of host memory."
-                self._record(events.Failed(rank=event.rank, phase=rank.phase, message=message))
+            self._note_end(event.rank, self._ranks.get(event.rank), event.problem)
             return
+        self.last_word_at = time.monotonic()
         if isinstance(event, events.RankStarted):
-            # Each rank leads its own session, and would outlive a torchrun that was killed.
             with suppress(psutil.NoSuchProcess):
-                self._processes.append(psutil.Process(event.pid))
-        if isinstance(event, events.DeviceOpened) and (card := nvml.open_card(event.uuid)) is not None:
-            self._cards[event.gpu] = card
-            self._ranks_on[event.gpu] += 1
-        self._record(event)
+                self._ranks[event.rank] = psutil.Process(event.pid)
+        elif isinstance(event, events.DeviceOpened):
+            self._sensors.add(event)
+        elif isinstance(event, events.Failed):
+            self._failed_ranks.add(event.rank)
+        self.report(event)
 
-    def _sample_host(self) -> None:
-        if time.monotonic() >= self._next_host_sample:
-            self._next_host_sample = time.monotonic() + _HOST_SAMPLE_S
-            self._record(self._host.read())
+    def _dead_workers(self) -> list[psutil.Process]:
+        """A worker may die before it connects, or leave its socket open in a child."""
+        if time.monotonic() < self._roll_call_at:
+            return []
+        self._roll_call_at, workers = time.monotonic() + _ROLL_CALL_S, list(self._ranks.values())
+        if len(workers) < len(self.plan.local_ranks):
+            with suppress(psutil.Error):
+                workers = self._torchrun.children()
+        # The helpers that torchrun runs as it starts end with 0.
+        return [one for one in workers if has_exited(one) and (one in self._ranks.values() or exit_status(one))]
 
-    def _sample_gpus(self) -> None:
-        if time.monotonic() >= self._next_sample:
-            self._next_sample = time.monotonic() + _GPU_SAMPLE_S
-            pids = [process.pid for process in self._processes]
-            for gpu, card in self._cards.items():
-                self._record(nvml.read_card(gpu, card, pids, self._ranks_on[gpu]))
+    def _note_end(self, rank: int | None, process: psutil.Process | None, problem: str = "") -> None:
+        has_finished = rank is not None and self.state.ranks[rank].finished
+        if has_finished or rank in self._failed_ranks or self.recorder.cancelled():
+            return
+        noticed_at = time.time()
+        with suppress(subprocess.TimeoutExpired):
+            self.launch.torchrun.wait(0 if self._failed_ranks else POLL_S)  # If it was killed, its ranks die with it.
+        if (status := self.launch.torchrun.returncode) is not None:
+            self._failed_ranks.update(self.plan.local_ranks)
+            rank, problem = None, f"torchrun {describe_exit(status)}. {self.launch.log.last_error}"
+        elif not problem:
+            how = describe_exit(exit_status(process) if process else 0)
+            problem = f"The process ended without a word: it {how}."
+            if rank is None:
+                problem = f"A worker {how} as it started. {self.launch.log.last_error}"
+        self._failed_ranks.add(rank)
+        phase = (self.state.lead if rank is None else self.state.ranks[rank]).phase
+        self.report(events.Failed(rank, phase, problem.strip(), at=noticed_at))

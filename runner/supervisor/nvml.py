@@ -1,6 +1,6 @@
-"""Readings from NVML. Any of its calls may be unsupported on a given card, and then gives None."""
+"""Readings from NVML. Any of its calls may be unsupported on a card or absent from a driver, and then gives None."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import combinations
 from typing import Any
 
@@ -26,35 +26,33 @@ _PCIE_PATHS = {
 }
 
 
-def _ask(question: Callable[..., Any], *arguments: Any) -> Any:
+def _ask(function: str, *arguments: Any) -> Any:
     try:
-        return question(*arguments)
-    except pynvml.NVMLError:
+        return getattr(pynvml, function)(*arguments)
+    except (pynvml.NVMLError, AttributeError, UnicodeDecodeError):
         return None
 
 
 def open_card(uuid: str) -> Any:
     """NVML numbers the cards its own way and ignores CUDA_VISIBLE_DEVICES, so they are found by UUID."""
-    _ask(pynvml.nvmlInit)
-    return _ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}") or _ask(
-        pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{uuid}"
-    )
+    _ask("nvmlInit")
+    return _ask("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}") or _ask("nvmlDeviceGetHandleByUUID", f"MIG-{uuid}")
 
 
 def read_card(gpu: int, card: Any, own_pids: Collection[int] = (), own_ranks: int = 0) -> GpuSample:
-    utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, card)
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, card)
-    throttling = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, card)
+    utilization = _ask("nvmlDeviceGetUtilizationRates", card)
+    memory = _ask("nvmlDeviceGetMemoryInfo", card)
+    throttling = _ask("nvmlDeviceGetCurrentClocksEventReasons", card)
     return GpuSample(
         gpu=gpu,
         utilization_percent=None if utilization is None else utilization.gpu,
         memory_used_bytes=None if memory is None else memory.used,
         memory_total_bytes=None if memory is None else memory.total,
-        power_w=_watts(_ask(pynvml.nvmlDeviceGetPowerUsage, card)),
-        power_limit_w=_watts(_ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, card)),
-        temperature_c=_ask(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
-        sm_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_MEM),
+        power_w=_watts(_ask("nvmlDeviceGetPowerUsage", card)),
+        power_limit_w=_watts(_ask("nvmlDeviceGetEnforcedPowerLimit", card)),
+        temperature_c=_ask("nvmlDeviceGetTemperature", card, pynvml.NVML_TEMPERATURE_GPU),
+        sm_clock_mhz=_ask("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=_ask("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_MEM),
         throttle_reasons=(
             None if throttling is None else [name for name, bit in _THROTTLE_REASONS.items() if throttling & bit]
         ),
@@ -64,7 +62,7 @@ def read_card(gpu: int, card: Any, own_pids: Collection[int] = (), own_ranks: in
 
 def _other_processes(card: Any, own_pids: Collection[int], own_ranks: int) -> int | None:
     """In a container NVML gives the host's process ids. Then only the count can tell."""
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card)
+    processes = _ask("nvmlDeviceGetComputeRunningProcesses", card)
     if processes is None:
         return None
     ours = sum(process.pid in own_pids for process in processes)
@@ -72,8 +70,8 @@ def _other_processes(card: Any, own_pids: Collection[int], own_ranks: int) -> in
 
 
 def driver_version() -> str | None:
-    _ask(pynvml.nvmlInit)
-    version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
+    _ask("nvmlInit")
+    version: str | None = _ask("nvmlSystemGetDriverVersion")
     return version
 
 
@@ -85,10 +83,10 @@ def topology(uuids: list[str]) -> str | None:
 
 
 def _link(first: Any, second: Any) -> str | None:
-    nvlink = _ask(pynvml.nvmlDeviceGetP2PStatus, first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    nvlink = _ask("nvmlDeviceGetP2PStatus", first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
     if nvlink == pynvml.NVML_P2P_STATUS_OK:
         return "NVLink"
-    return _PCIE_PATHS.get(_ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, first, second))
+    return _PCIE_PATHS.get(_ask("nvmlDeviceGetTopologyCommonAncestor", first, second))
 
 
 def _watts(milliwatts: int | None) -> float | None:

@@ -24,7 +24,7 @@ class Ticket(msgspec.Struct, frozen=True):
 
 @contextmanager
 def hold_ticket(run_id: str, plan: Plan) -> Iterator[None]:
-    devices = frozenset(gpu.uuid for gpu in plan.gpus) or frozenset({f"CPU of {platform.node()}"})
+    devices = frozenset(gpu.uuid for gpu in plan.gpus) or frozenset({_cpu_of(plan)})
     with _queue_lock():
         _write(Ticket(run_id, devices, time.time()))
     try:
@@ -51,7 +51,7 @@ def tickets() -> list[Ticket]:
         if not is_alive(runs_folder() / path.stem):
             _discard(path.stem)
             continue
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, msgspec.DecodeError):
             found.append(msgspec.json.decode(path.read_bytes(), type=Ticket))
     return sorted(found, key=lambda ticket: (not ticket.running, ticket.position))
 
@@ -78,6 +78,11 @@ def request_cancel(run_id: str) -> None:
 
 def cancel_requested(run_id: str) -> bool:
     return (_folder() / f"{run_id}.cancel").exists()
+
+
+def _cpu_of(plan: Plan) -> str:
+    """Nodes that are tried out on one machine must not wait for each other."""
+    return f"CPU of {platform.node()}" + f", node {plan.nodes.rank}" * bool(plan.nodes.rank)
 
 
 def _folder() -> Path:

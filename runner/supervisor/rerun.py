@@ -14,6 +14,8 @@ from runner.settings.presets import load_preset
 
 
 def plan_again(run: Result, machine: Machine) -> Plan:
+    if run.effective.get("nnodes", 1) > 1:
+        raise Refusal(f"{run.name} ran on several nodes. Start it on each of them: {run.command}")
     plan = preflight(load_preset(str(Path(run.folder, SETTINGS_FILE))), {}, machine)
     if plan.actual.device != (device := run.effective["device"]):
         raise Refusal(f"{run.name} ran on {device}, which this machine lacks. Start its preset instead.")

@@ -1,59 +1,72 @@
 """One run from its folder to its result."""
 
+import re
+import shutil
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from runner import events
+from runner.errors import Refusal
 from runner.events import Event, Status
 from runner.home import runs_folder, write_atomically
+from runner.redaction import redact, secrets_pattern
 from runner.results.journal import JournalWriter, is_alive
 from runner.results.result import Result
 from runner.results.state import RunState
-from runner.results.store import SETTINGS_FILE, new_run_folder, save_result
+from runner.results.store import LOG, SETTINGS_FILE, new_run_folder, save_result
 from runner.results.summarize import summarize
 from runner.settings.plan import Job, Plan
 from runner.supervisor import queue
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import JOB_FILE, start_torchrun, worker_environment
 from runner.supervisor.listener import Listener
-from runner.supervisor.monitor import POLL_S, Monitor
+from runner.supervisor.monitor import POLL_S, Launch, Monitor, Recorder
+from runner.supervisor.node_link import NodeLink
+from runner.supervisor.node_monitors import FirstNodeMonitor, OtherNodeMonitor
+from runner.supervisor.run_log import RunLog
+from runner.supervisor.scratch import scratch_space
 
 Observer = Callable[[Event, RunState], None]
 
 _REREAD_QUEUE_S = 30
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Each with the cause that a result gives. Ctrl-C needs none.
+_STOP_SIGNALS: dict[int, str] = {
+    signal.SIGINT: "",
+    signal.SIGTERM: "Its supervisor got SIGTERM, as at a job's time limit.",
+    signal.SIGHUP: "Its terminal was closed. A run outlives it under nohup, or when the dashboard started it.",
+}
+_FOREIGN_TEXT = (events.Failed, events.CompileMessage, events.RankStack, events.RunStarted, events.Diagnosed)
 
 
 def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Result:
     """Runs the plan when its devices are free. Call it from the main thread: a signal cancels the run."""
-    folder = new_run_folder()
-    write_atomically(folder / SETTINGS_FILE, msgspec.toml.encode(plan.asked))
-    with _stop_signals() as signalled, JournalWriter(folder) as journal, queue.hold_ticket(folder.name, plan):
+    with _stop_signals() as signalled, _open_run(plan) as (folder, journal):
+        state, secrets = journal.state, secrets_pattern()
 
         def record(event: Event) -> None:
-            journal.append(event)
-            observe(event, journal.state)
+            journal.append(event := _without_secrets(event, secrets))
+            observe(event, state)
 
-        def cancelled() -> bool:
-            return bool(signalled) or queue.cancel_requested(folder.name)
-
+        recorder = Recorder(state, record, lambda: bool(signalled) or queue.cancel_requested(folder.name))
         record(opening_event(plan, folder))
-        status: Status = "cancelled"
-        if _wait_for_devices(folder.name, journal.state, record, cancelled):
-            status = _execute(plan, folder, journal.state, record, cancelled)
-        if status == "ok" and (check := journal.state.check) and check.verdict == "failed":
-            record(events.Failed(rank=0, phase="check", message=check.reason))
+        try:
+            status = _execute(plan, folder, recorder) if _wait_for_devices(folder.name, recorder) else "cancelled"
+        except OSError as error:
+            record(events.Failed(None, state.lead.phase, f"The supervisor cannot go on: {error}"))
             status = "failed"
+        if status == "cancelled" and signalled and (cause := _STOP_SIGNALS[signalled[0]]):
+            record(events.Failed(None, state.lead.phase, cause))
         record(events.RunEnded(status=status))
-        result = summarize(journal.state, folder)
-        save_result(result)
-        return result
+        result = _saved(summarize(state, folder))
+    if signalled and status != "cancelled":
+        signal.raise_signal(signalled[0])  # Too late for this run, but it must still stop a suite.
+    return result
 
 
 def opening_event(plan: Plan, folder: Path) -> events.RunQueued:
@@ -70,37 +83,65 @@ def opening_event(plan: Plan, folder: Path) -> events.RunQueued:
     )
 
 
-def _wait_for_devices(
-    run_id: str, state: RunState, record: Callable[[Event], None], cancelled: Callable[[], bool]
-) -> bool:
-    while not cancelled():
+@contextmanager
+def _open_run(plan: Plan) -> Iterator[tuple[Path, JournalWriter]]:
+    folder = new_run_folder()
+    with ExitStack() as stack:
+        try:
+            write_atomically(folder / SETTINGS_FILE, msgspec.toml.encode(plan.asked))
+            journal = stack.enter_context(JournalWriter(folder))
+            stack.enter_context(queue.hold_ticket(folder.name, plan))
+        except OSError as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise Refusal(f"{folder} cannot be written: {error.strerror}. Make room, or move VIDBENCH_HOME.") from None
+        yield folder, journal
+
+
+def _without_secrets(event: Event, secrets: re.Pattern[str]) -> Event:
+    if not isinstance(event, _FOREIGN_TEXT):
+        return event
+    return msgspec.convert(redact(msgspec.to_builtins(event), secrets), type(event))
+
+
+def _saved(result: Result) -> Result:
+    try:
+        save_result(result)
+    except OSError as error:
+        return replace(result, warnings=[*result.warnings, f"result.json could not be saved: {error.strerror}."])
+    return result
+
+
+def _wait_for_devices(run_id: str, recorder: Recorder) -> bool:
+    while not recorder.cancelled():
         changed_at, asked_at = queue.last_change(), time.monotonic()
         ahead = queue.take_turn(run_id)
         if not ahead:
             return True
-        if ahead != state.waiting_behind:
-            record(events.RunWaiting(behind=ahead))
+        if ahead != recorder.state.waiting_behind:
+            recorder.record(events.RunWaiting(behind=ahead))
         # Reading the whole queue in every waiting run would take a core from the one that is being timed.
         while time.monotonic() < asked_at + _REREAD_QUEUE_S:
             time.sleep(POLL_S * 3)
-            if queue.last_change() != changed_at or not is_alive(runs_folder() / ahead[0]) or cancelled():
+            if queue.last_change() != changed_at or not is_alive(runs_folder() / ahead[0]) or recorder.cancelled():
                 break
     return False
 
 
-def _execute(
-    plan: Plan, folder: Path, state: RunState, record: Callable[[Event], None], cancelled: Callable[[], bool]
-) -> Status:
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vidbench-", ignore_cleanup_errors=True)))
-        # A socket's path ends at 107 bytes, which a cluster's TMPDIR can exceed. Only its owner can enter the folder.
-        socket_path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vidbench-", dir="/tmp")), "socket")
-        listener = stack.enter_context(closing(Listener(socket_path)))
-        job = Job(plan, folder=str(folder), socket=str(socket_path), store=str(scratch / "store"))
+def _execute(plan: Plan, folder: Path, recorder: Recorder) -> Status:
+    with (
+        scratch_space() as (scratch, socket_path),
+        closing(Listener(socket_path)) as listener,
+        closing(RunLog(folder / LOG)) as log,
+    ):
+        job = Job(plan, folder=str(folder), socket=str(socket_path), scratch=str(scratch))
         (scratch / JOB_FILE).write_bytes(msgspec.json.encode(job))
-        record(events.RunStarted(environment=describe_environment(plan, worker_environment(plan, scratch))))
-        monitor = Monitor(start_torchrun(plan, scratch, folder), listener, state, record, folder)
-        return monitor.follow(plan.actual.world_size, cancelled)
+        variables = worker_environment(plan, scratch)
+        recorder.record(events.RunStarted(environment=describe_environment(plan, variables)))
+        link = NodeLink(plan.nodes, variables, log.pipe) if plan.nodes.count > 1 else None
+        launch = Launch(job, start_torchrun(plan, scratch, log.pipe), listener, log)
+        if link is None:
+            return Monitor(launch, recorder).follow()
+        return (OtherNodeMonitor if plan.nodes.rank else FirstNodeMonitor)(launch, recorder, link).follow()
 
 
 @contextmanager

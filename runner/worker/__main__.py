@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from runner.events import RankFinished
+from runner.events import STACK_SIGNAL, RankFinished
 from runner.settings.plan import Job
 from runner.worker.channel import Channel
 
@@ -17,7 +17,10 @@ from runner.worker.channel import Channel
 def main() -> None:
     faulthandler.enable()
     job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
-    channel = Channel(job.socket, int(os.environ["RANK"]))
+    rank = int(os.environ["RANK"])
+    # faulthandler needs no interpreter lock, so even a rank that is stuck in native code tells where.
+    faulthandler.register(STACK_SIGNAL, os.open(job.stack_file(rank), os.O_WRONLY | os.O_CREAT, 0o600))
+    channel = Channel(job.socket, rank)
     try:
         # Imported only now, so that a broken installation is reported like any other failure.
         from runner.worker.benchmark import run_benchmark

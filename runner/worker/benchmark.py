@@ -11,7 +11,9 @@ import torch.distributed as dist
 from runner import events
 from runner.events import Event
 from runner.settings.plan import Job, Plan
-from runner.worker.attention.mesh import Mesh, Stopwatch
+from runner.settings.schema import Settings
+from runner.worker.attention.mesh import Mesh, join_mesh
+from runner.worker.attention.projection import Traffic, projected_mesh
 from runner.worker.check.output_check import OutputCheck
 from runner.worker.device import Device
 from runner.worker.diagnosis.capture import capture_first_block
@@ -58,38 +60,52 @@ def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
             timeline.send(diagnose(calls, streams, plan, device))
         return
 
-    check = OutputCheck(plan, timeline)
+    check, traffic = OutputCheck(plan, timeline), Traffic()
     check.run_stock(pipeline)
     with timeline.during("options"):
-        # A graph cannot hold the events that time a rank's waits.
-        stopwatch: Stopwatch = nullcontext if settings.records_graphs else timeline.waiting
-        mesh = Mesh(settings.ring_degree, settings.ulysses_degree, stopwatch) if settings.world_size > 1 else None
-        pipeline = change_model(pipeline, plan, mesh, device.torch)
-    check.probe_attention(pipeline, mesh)
+        mesh = _make_mesh(settings, timeline, traffic)
+        token_mesh = mesh if settings.token_shares > 1 else None
+        pipeline = change_model(pipeline, plan, token_mesh, device.torch)
+    check.probe_attention(pipeline, token_mesh)
     with timeline.during("options"):
-        change_execution(pipeline, plan, device.torch)
+        change_execution(pipeline, plan, mesh, device.torch)
         gc.collect()
         device.release_cache()
 
-    output = _time_repeats(pipeline, workload, timeline, folder)
+    output = _time_repeats(pipeline, workload, timeline, traffic, folder)
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
-        if settings.scope != "forward":
+        if settings.scope != "forward" and settings.placement != "projected":
             with timeline.during("save"):
                 save_output(output, settings, folder)
     check.finish(pipeline, output)
 
 
-def _time_repeats(pipeline: Pipeline, workload: Workload, timeline: Timeline, folder: Path) -> Output:
+def _make_mesh(settings: Settings, timeline: Timeline, traffic: Traffic) -> Mesh | None:
+    if settings.placement == "projected":
+        return projected_mesh(settings, traffic)
+    # A graph cannot hold the events that time a rank's waits.
+    return (
+        join_mesh(settings, nullcontext if settings.records_graphs else timeline.waiting)
+        if settings.world_size > 1
+        else None
+    )
+
+
+def _time_repeats(pipeline: Pipeline, workload: Workload, timeline: Timeline, traffic: Traffic, folder: Path) -> Output:
     settings = workload.settings
     passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
             profiled = settings.profile and repeat == settings.repeats - 1
             profiler = StepProfiler(timeline, settings.num_inference_steps, folder) if profiled else None
-            if settings.world_size > 1:
+            if settings.processes > 1:
                 dist.barrier()
+            traffic.size_bytes = traffic.collectives = 0
             output = passes.timed(repeat, profiler)
+            if settings.placement == "projected":
+                facts = {"bytes_per_repeat": traffic.size_bytes, "collectives_per_repeat": traffic.collectives}
+                timeline.send(events.Observed(facts=facts))
     return output
 
 
@@ -107,7 +123,7 @@ def _report_execution(plan: Plan, output: Output, timeline: Timeline) -> None:
         "attention_kernel": plan.kernel_module,
         "compile_cache": compile_cache_outcome(),
         "latent_shape": list(output.latents.shape),
-        "backend": str(dist.get_backend()) if plan.actual.world_size > 1 else None,
+        "backend": str(dist.get_backend()) if plan.actual.processes > 1 else None,
     }
     timeline.send(events.Observed(facts=facts))
 
@@ -123,13 +139,13 @@ def _open_device(plan: Plan, rank: int, send: Callable[[Event], None]) -> Device
 
 def _join_ranks(job: Job, rank: int, device: Device) -> None:
     settings = job.plan.actual
-    if settings.world_size == 1:
+    if settings.processes == 1:
         return
     # NCCL refuses two ranks on one GPU.
     own_device = device.is_accelerator and settings.placement == "devices"
     dist.init_process_group(
         dist.get_default_backend_for_device(device.torch) if own_device else "gloo",
-        init_method=f"file://{job.store}",
+        init_method="env://" if job.plan.nodes.count > 1 else f"file://{job.scratch}/store",
         rank=rank,
         world_size=settings.world_size,
         timeout=_COLLECTIVE_TIMEOUT,

@@ -1,8 +1,7 @@
 """A rank's connection to the supervisor."""
 
-import ctypes
 import os
-import signal
+import re
 import socket
 import threading
 import time
@@ -10,10 +9,13 @@ from contextlib import suppress
 
 from runner import events
 from runner.events import Event, Phase
+from runner.lifeline import die_with_parent
 
-_PR_SET_PDEATHSIG = 1
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|^Dist(Network|Store)Error|ncclRemoteError|gloo.*error", re.I
+)
 _MAX_MESSAGE_CHARACTERS = 4000
-_WAIT_TO_BE_ENDED_S = 10
+_WAIT_TO_BE_ENDED_S = 30
 
 
 class Channel:
@@ -25,7 +27,7 @@ class Channel:
         self._lock = threading.Lock()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(path)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         threading.Thread(target=self._exit_on_close, daemon=True).start()
         self.send(events.RankStarted(rank=rank, pid=os.getpid()))
 
@@ -39,7 +41,7 @@ class Channel:
         message = f"{type(error).__name__}: {error}".strip()[:_MAX_MESSAGE_CHARACTERS]
         message = message.encode(errors="backslashreplace").decode()
         with suppress(OSError):
-            self.send(events.Failed(rank=self.rank, phase=self._phase, message=message))
+            self.send(events.Failed(self.rank, self._phase, message, secondary=bool(_LOST_PEER.search(message))))
             # Staying alive keeps the peers from failing too. No clean-up: that can turn an error into a hang.
             time.sleep(_WAIT_TO_BE_ENDED_S)
         os._exit(1)

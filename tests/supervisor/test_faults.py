@@ -1,68 +1,173 @@
-"""Runs that end badly, with real processes."""
+"""Runs that end badly, with real processes. tests/benchmarks/repeat_faults.py repeats and times them."""
 
+import os
+import pty
+import resource
 import signal
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from runner import events
-from runner.results.journal import JournalReader
-from runner.results.store import load_history, open_run, run_folders
+from runner.results.journal import JOURNAL, JournalReader
+from runner.results.store import load_history, open_run
 from runner.supervisor.queue import request_cancel
+from tests.support.faults import ON_THIS_DEVICE, processes_in, stalled_run, start_with, torchrun_of
 from tests.support.plugins import FAULT_STEP, plugin
-from tests.support.program import QUICK, finish, is_gone, start, wait_until
+from tests.support.program import QUICK, call, finish, start, wait_until
+
+TOKEN = "correct-horse-battery"
 
 
-def start_with(fault, preset="wan_ring2"):
-    return start("--preset", preset, "--tiny", *QUICK, "--plugin", plugin(fault), "--json")
+def last_step_at(result):
+    journal = JournalReader(Path(result["folder"])).catch_up()
+    return max(event.at for event in journal if isinstance(event, events.StepEnded))
 
 
-def stalled_run():
-    return wait_until(lambda: [run for run in load_history().results if sum(map(len, run.step_ms)) == FAULT_STEP])[0]
-
-
-def rank_pids():
-    journals = [JournalReader(folder).catch_up() for folder in run_folders()]
-    return [event.pid for journal in journals for event in journal if isinstance(event, events.RankStarted)]
+def steps_of(result):
+    return [len(steps) for steps in result["step_ms"]]
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("raise_on_rank_1", "ValueError: planted [/fault]"), ("kill_rank_1", "without a word")]
+    ("fault", "message"),
+    [("raise_on_rank_1", "ValueError: planted [/fault]"), ("kill_rank_1", "killed"), ("exit_rank_1", "exited early")],
 )
-def test_a_failing_rank_is_named_and_ends_the_run(fault, message):
-    status, [result], errors = finish(start_with(fault))
-    assert (status, result["status"]) == (1, "failed")
+def test_a_failing_rank_is_named_and_ends_the_run(all_gone, fault, message):
+    status, [result], errors = finish(start_with(fault, preset="wan_ring2"))
+    all_gone(last_step_at(result))
+    assert (status, result["status"], result["total_s"]) == (1, "failed", None)
     assert (result["error"]["rank"], result["error"]["phase"]) == (1, "denoise")
     assert message in result["error"]["message"]
     assert message in errors
-    assert result["total_s"] is None
-    assert [is_gone(pid) for pid in rank_pids()] == [True, True]
-    if fault == "raise_on_rank_1":
-        assert [len(steps) for steps in result["step_ms"]] == [FAULT_STEP]
+    assert steps_of(result) == [FAULT_STEP]
 
 
-def test_a_second_run_waits_for_the_device_and_ctrl_c_keeps_what_was_measured():
-    first = start_with("stall")
+@pytest.mark.parametrize(
+    ("fault", "phase", "steps"), [("exhaust_memory", "denoise", FAULT_STEP), ("exhaust_memory_in_decode", "decode", 4)]
+)
+def test_running_out_of_memory_keeps_the_steps(all_gone, fault, phase, steps):
+    status, [result], _ = finish(start_with(fault, "--scope", "pipeline"))
+    all_gone(last_step_at(result))
+    assert (status, result["error"]["rank"], result["error"]["phase"]) == (1, 0, phase)
+    assert "memory" in result["error"]["message"]
+    assert (steps_of(result), result["total_s"]) == ([steps], None)
+
+
+def test_a_hang_names_the_rank_that_is_not_waiting_and_gives_every_stack(all_gone, capsys):
+    status, [result], _ = finish(start_with("hang_rank_1", "--timeout", 10, preset="wan_ring2"))
+    all_gone(last_step_at(result) + 10)
+    assert (status, result["error"]["rank"], result["error"]["phase"]) == (1, 1, "denoise")
+    assert "stuck_in_a_plugin" in result["error"]["message"]
+    assert steps_of(result) == [FAULT_STEP]
+    assert ["stuck_in_a_plugin" in result["stacks"][rank] for rank in "01"] == [False, True]
+    assert "ring" in result["stacks"]["0"]
+    assert "Rank 0, innermost call first" in call(capsys, "show", result["id"])[1]
+
+
+def test_a_killed_torchrun_is_the_cause(all_gone, monkeypatch, tmp_path):
+    (long := tmp_path / ("long" * 40)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    supervisor = start_with("stall")
+    stalled_run()
+    torchrun_of(supervisor).kill()
+    killed_at = time.time()
+    status, [result], _ = finish(supervisor)
+    all_gone(killed_at)
+    assert (status, result["error"]["phase"], steps_of(result)) == (1, "denoise", [FAULT_STEP])
+    assert result["error"]["message"].startswith("torchrun was killed by SIGKILL")
+    assert list(long.glob("vidbench-*")) == []
+
+
+def test_a_run_whose_supervisor_is_killed_reads_interrupted_and_the_queue_goes_on(all_gone, home, monkeypatch):
+    supervisor = start_with("stall")
     running = stalled_run()
-    second = start("--tiny", "--json")
+    assert running.status == "running"
+    doomed = set(processes_in(home))
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    following = start_with("leak_the_token")
+    assert wait_until(lambda: f"waiting for {running.id}" in following.stderr.readline())
+    supervisor.kill()
+    killed_at = time.time()
+    supervisor.communicate()
+    wait_until(lambda: not doomed & set(processes_in(home)), 60)
+    cleared_after_s = time.time() - killed_at
+    result = open_run(Path(running.folder))
+    assert (result.status, result.error.phase, len(result.step_ms[0])) == ("interrupted", "denoise", FAULT_STEP)
+
+    _, [result], errors = finish(following)
+    all_gone(time.time() - cleared_after_s)
+    assert (steps_of(result), result["error"]["message"]) == ([FAULT_STEP], "ValueError: refused [hidden]")
+    assert "logging in with [hidden]" in Path(result["folder"], "run.log").read_text()
+    assert not [path for path in Path(result["folder"]).iterdir() if TOKEN.encode() in path.read_bytes()]
+    assert TOKEN not in errors
+
+
+def test_a_run_listens_on_loopback_alone_makes_others_wait_and_ends_at_ctrl_c(all_gone, home):
+    first = start_with("stall", preset="wan_ring2")
+    running = stalled_run()
+    sockets = [one for process in processes_in(home) for one in process.net_connections("inet")]
+    assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
+    [path] = {one.laddr for one in psutil.Process(first.pid).net_connections("unix") if one.laddr}
+    assert stat.S_IMODE(Path(path).parent.stat().st_mode) == 0o700
+
+    second = start(*ON_THIS_DEVICE, "--json")
     assert wait_until(lambda: f"waiting for {running.id}" in second.stderr.readline())
     request_cancel(load_history().results[0].id)
     status, [waiting], _ = finish(second)
     assert (status, waiting["status"], waiting["step_ms"]) == (130, "cancelled", [])
 
     first.send_signal(signal.SIGINT)
+    pressed_at = time.time()
     status, [result], errors = finish(first)
-    assert (status, result["status"], result["error"]) == (130, "cancelled", None)
-    assert [len(steps) for steps in result["step_ms"]] == [FAULT_STEP]
+    all_gone(pressed_at)
+    assert (status, result["status"], result["error"], steps_of(result)) == (130, "cancelled", None, [FAULT_STEP])
     assert "Traceback" not in errors
-    assert [is_gone(pid) for pid in rank_pids()] == [True, True]
 
 
-def test_ranks_end_with_their_supervisor_and_the_run_reads_interrupted():
-    supervisor = start_with("stall", "wan_stock")
-    assert stalled_run().status == "running"
-    supervisor.kill()
-    supervisor.communicate()
-    [pid] = rank_pids()
-    wait_until(lambda: is_gone(pid))
-    result = open_run(run_folders()[0])
-    assert (result.status, len(result.step_ms[0])) == ("interrupted", FAULT_STEP)
+def test_ctrl_c_again_does_not_cut_the_clearing_up_short(all_gone):
+    supervisor = start_with("stall")
+    folder = Path(stalled_run().folder)
+    pressed_at = time.time()
+    while not (folder / "result.json").exists() and supervisor.poll() is None:
+        supervisor.send_signal(signal.SIGINT)
+        time.sleep(0.02)
+    errors = supervisor.communicate()[1]
+    all_gone(pressed_at)
+    result = open_run(folder)
+    assert (result.status, len(result.step_ms[0]), "Traceback" in errors) == ("cancelled", FAULT_STEP, False)
+
+
+def test_a_journal_that_cannot_grow_ends_the_run_and_keeps_its_steps(all_gone):
+    """A limit on file size stands in for the full disk, which needs root: the same writes fail."""
+    supervisor = start_with("stall")
+    folder = Path(stalled_run().folder)
+    psutil.Process(supervisor.pid).rlimit(resource.RLIMIT_FSIZE, ((folder / JOURNAL).stat().st_size + 20,) * 2)
+    filled_at = time.time()
+    status, [result], _ = finish(supervisor)
+    all_gone(filled_at)
+    assert (status, result["error"]["phase"], steps_of(result)) == (1, "denoise", [FAULT_STEP])
+    assert f"{JOURNAL} cannot be written" in result["error"]["message"]
+    assert len(open_run(folder).step_ms[0]) == FAULT_STEP
+
+
+def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
+    window, terminal = pty.openpty()
+    command = [sys.executable, "-m", "runner", *ON_THIS_DEVICE, *QUICK, "--plugin", plugin("stall")]
+    supervisor = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(terminal), pass_fds=[terminal])
+    os.close(terminal)
+    reader = subprocess.Popen(["cat"], stdin=window, stdout=subprocess.DEVNULL)
+    os.close(window)
+    folder = Path(stalled_run().folder)
+    reader.kill()
+    closed_at = time.time()
+    reader.wait()
+    supervisor.wait(60)
+    all_gone(closed_at)
+    result = open_run(folder)
+    assert (result.status, len(result.step_ms[0])) == ("cancelled", FAULT_STEP)
+    assert "terminal was closed" in result.error.message

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from functools import wraps
 from pathlib import Path
@@ -23,6 +24,10 @@ def _at_step(pipeline, step, action, rank=None):
             action()
 
     pipeline.transformer.register_forward_pre_hook(hook)
+
+
+def _ask_for_a_petabyte(pipeline):
+    torch.empty(2**50, dtype=torch.uint8, device=pipeline.transformer.device)
 
 
 def do_nothing(pipeline):
@@ -83,7 +88,37 @@ def kill_rank_1(pipeline):
     _at_step(pipeline, FAULT_STEP, lambda: os.kill(os.getpid(), signal.SIGKILL), rank=1)
 
 
+def exit_rank_1(pipeline):
+    _at_step(pipeline, FAULT_STEP, lambda: os._exit(0), rank=1)
+
+
+def hang_rank_1(pipeline):
+    def stuck_in_a_plugin():
+        time.sleep(600)
+
+    _at_step(pipeline, FAULT_STEP, stuck_in_a_plugin, rank=1)
+
+
+def exhaust_memory(pipeline):
+    _at_step(pipeline, FAULT_STEP, lambda: _ask_for_a_petabyte(pipeline))
+
+
+def exhaust_memory_in_decode(pipeline):
+    pipeline.vae.decoder.register_forward_pre_hook(lambda *_: _ask_for_a_petabyte(pipeline))
+
+
+def leak_the_token(pipeline):
+    def fail():
+        print("logging in with", os.environ["HF_TOKEN"])
+        raise ValueError(f"refused {os.environ['HF_TOKEN']}")
+
+    _at_step(pipeline, FAULT_STEP, fail)
+
+
 def stall(pipeline):
+    """Is as hard to end as it can be: deaf to SIGTERM, and with a child that has left its parent and its session."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=True, check=True)
     _at_step(pipeline, FAULT_STEP, lambda: time.sleep(600))
 
 

@@ -29,7 +29,7 @@ class Digest:
         self.memory: dict[str, list[tuple[float, float]]] = {name: [] for name in events.Memory.__struct_fields__}
         self.waits_are_measured = False
         self._latest: dict[int, events.Memory] = {}
-        self._troubles: dict[int, list[str]] = {}
+        self._troubles: dict[events.Card, list[str]] = {}
 
     def take(self, event: Event, state: RunState) -> None:
         seconds = max(event.at - (state.started_at or event.at), 0)
@@ -53,8 +53,10 @@ class Digest:
                 if event.phase != "check" and (event.rank == 0 or not is_routine):
                     return [(describe_compile(event), not is_routine)]
             case events.GpuSample():
-                before, self._troubles[event.gpu] = self._troubles.get(event.gpu, []), troubles(event)
-                return [(f"GPU {event.gpu}: {one}", True) for one in self._troubles[event.gpu] if one not in before]
+                before, self._troubles[event.card] = self._troubles.get(event.card, []), troubles(event)
+                return [(f"GPU {event.card}: {one}", True) for one in self._troubles[event.card] if one not in before]
+            case events.NodeJoined():
+                return [(f"node {event.node} joined: {event.environment.get('host')}", False)]
             case events.Checked():
                 return [(f"output check: {event.verdict}. {event.reason}".strip(), event.verdict == "failed")]
             case events.Failed():

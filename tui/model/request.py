@@ -16,6 +16,7 @@ from tui.model.choices import Choice, load_choice
 
 _FALLBACKS: dict[str, Values] = {
     "Random weights: the real architecture, with no download": {"weights": "random"},
+    "A projection: one rank's share on one GPU, to forecast the speed": {"weights": "random", "placement": "projected"},
     "All ranks on one GPU: checks the output, not the speed": {"weights": "random", "placement": "shared"},
     "The tiny size: a miniature on the CPU": {"size": "tiny"},
 }
@@ -68,7 +69,7 @@ class Request:
         stated = DEFAULTS | merge(layers)
         if not self.gpus or "gpus" in member.overrides or stated["size"] == "tiny" or stated["device"] == "cpu":
             return member
-        needed = 1 if stated["placement"] == "shared" else stated_ranks(layers)
+        needed = stated_ranks(layers) if stated["placement"] == "devices" else 1
         return replace(member, overrides=member.overrides | {"gpus": self.gpus[:needed]})
 
 

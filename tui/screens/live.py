@@ -92,7 +92,7 @@ class LiveScreen(DeckScreen):
         if run is not self._shown:
             self._shown, self._baseline = run, None
         if run and run.state.queued:
-            is_alone = run.state.queued.world_size == 1
+            is_alone = run.state.processes == 1
             self._deck.leave_out(["Ranks"] * is_alone)
             self._deck.set_class(is_alone, "-one-rank")
             self._find_baseline(run)

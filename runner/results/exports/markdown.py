@@ -23,6 +23,8 @@ def to_markdown(report: Report) -> str:
         blocks += [f"![{escape(picture.caption)}]({quote(picture.file_name)})" for picture in section.pictures]
         if section.commands:
             blocks.append(_code_block("\n".join(section.commands)))
+        if section.verbatim:
+            blocks.append(_code_block(section.verbatim, "text"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -39,6 +41,6 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _code_block(code: str) -> str:
+def _code_block(code: str, language: str = "sh") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}sh\n{printable(code)}\n{fence}"
+    return f"{fence}{language}\n{printable(code)}\n{fence}"

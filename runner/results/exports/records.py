@@ -65,6 +65,8 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "speedup_low": low,
         "speedup_high": high,
         "speedup_basis": gain.basis,
+        "projected_speedup_low": (gain.projected or (None, None))[0],
+        "projected_speedup_high": (gain.projected or (None, None))[1],
         "verdict": gain.reading,
         "note": gain.note,
         "on_frontier": row in comparison.frontier,

@@ -1,7 +1,8 @@
-"""The ranks of a context-parallel run as a grid, and the one collective that they use.
+"""The ranks of a run as a grid, and the one collective that they use.
 
 Rank r holds the r-th share of the video tokens. Neighbouring ranks form a Ulysses group, whose traffic is the heavier;
-ranks at the same place in their groups form a ring.
+ranks at the same place in their groups form a ring. With parallel guidance each pass has such a grid, and the lightest
+traffic runs between the two.
 """
 
 import math
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from runner.settings.schema import Settings
 
 Stopwatch = Callable[[], AbstractContextManager[None]]
 
@@ -64,12 +67,14 @@ class Exchange:
 
 
 class Mesh:
-    def __init__(self, ring_degree: int, ulysses_degree: int, stopwatch: Stopwatch = nullcontext) -> None:
-        """Where the process group is a multiple of the grid, each run of consecutive ranks forms a grid of its own."""
-        grids = torch.arange(dist.get_world_size()).view(-1, ring_degree, ulysses_degree)
-        self.everyone = _own_group(grids.flatten(1), stopwatch)
-        self.ulysses = _own_group(grids.flatten(0, 1), stopwatch)
-        self.ring = _own_group(grids.transpose(1, 2).flatten(0, 1), stopwatch)
+    def __init__(self, settings: Settings, ranks: int, own_group: Callable[[Tensor], Group]) -> None:
+        """`own_group` picks this rank's row of a table of groups. With more `ranks` than needed, the grid repeats."""
+        grids = torch.arange(ranks).view(-1, settings.ring_degree, settings.ulysses_degree)
+        passes = settings.world_size // settings.token_shares
+        self.everyone = own_group(grids.flatten(1))
+        self.ulysses = own_group(grids.flatten(0, 1))
+        self.ring = own_group(grids.transpose(1, 2).flatten(0, 1))
+        self.guidance = own_group(grids.view(-1, passes, settings.token_shares).transpose(1, 2).flatten(0, 1))
         # Noted when the tokens are split, because a rank cannot tell the total from its own share.
         self.video_tokens = 0
 
@@ -86,6 +91,10 @@ class Mesh:
     def ulysses_shares(self, ring_index: int) -> list[int]:
         """The token counts of the Ulysses group at this place in the ring."""
         return self.token_shares()[ring_index * self.ulysses.size : (ring_index + 1) * self.ulysses.size]
+
+
+def join_mesh(settings: Settings, stopwatch: Stopwatch) -> Mesh:
+    return Mesh(settings, dist.get_world_size(), lambda members: _own_group(members, stopwatch))
 
 
 def _own_group(members: Tensor, stopwatch: Stopwatch) -> Group:

@@ -33,10 +33,12 @@ class OutputCheck:
         self._reference: Reference | None = None
         self._attention_error: float | None = None
         self._obstacle = "" if plan.actual.check else "The check was turned off."
+        if plan.actual.placement == "projected":
+            self._obstacle = "A projection computes one rank's share, so it has no output to check."
 
     def run_stock(self, pipeline: Pipeline) -> None:
         """Also counts the arithmetic of a step, which the forward scope does even without the check."""
-        if not self._settings.check and self._settings.scope != "forward":
+        if self._settings.placement == "projected" or (not self._settings.check and self._settings.scope != "forward"):
             return
         with self._timeline.during("reference"):
             if self._timeline.rank == 0:

@@ -1,5 +1,7 @@
 """Runs the stock pipeline once, and finds the borders of its phases and steps from outside."""
 
+import gc
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -42,17 +44,40 @@ class PipelinePasses:
     def __init__(self, pipeline: Pipeline, workload: Workload, timeline: Timeline) -> None:
         self._pipeline, self._workload, self._timeline = pipeline, workload, timeline
         self._decode = workload.settings.scope == "pipeline" and timeline.rank == 0
+        self._decode_failure: str | None = None
 
     @contextmanager
     def warmed_up(self) -> Iterator[None]:
+        """If the video does not fit, the first repeat is still timed up to its decode, and fails there."""
         if steps := self._workload.settings.warmup_steps:
             with self._timeline.during("warmup"), handing_over_at(self._pipeline, _EARLY_HANDOVER):
-                _Pass(self._timeline, steps, self._decode).run(self._pipeline, self._workload)
+                warm_up = _Pass(self._timeline, steps, self._decode)
+                try:
+                    warm_up.run(self._pipeline, self._workload)
+                except torch.OutOfMemoryError as error:
+                    if not warm_up.has_denoised:
+                        raise
+                    traceback.print_exc()
+                    self._decode, self._decode_failure = False, str(error)
+            if self._decode_failure is not None:
+                self._release_decoder()
         yield
 
     def timed(self, repeat: int, profiler: StepProfiler | None) -> Output:
         steps = self._workload.settings.num_inference_steps
-        return _TimedPass(self._timeline, steps, self._decode, repeat, profiler).run(self._pipeline, self._workload)
+        output = _TimedPass(self._timeline, steps, self._decode, repeat, profiler).run(self._pipeline, self._workload)
+        if self._decode_failure is not None:
+            self._timeline.begin("decode", repeat)
+            raise torch.OutOfMemoryError(self._decode_failure)
+        return output
+
+    def _release_decoder(self) -> None:
+        """What an aborted decode has left on the device would count as denoising's memory."""
+        if hasattr(self._pipeline.vae, "clear_cache"):
+            self._pipeline.vae.clear_cache()
+        self._pipeline.maybe_free_model_hooks()
+        gc.collect()
+        self._timeline.device.release_cache()
 
 
 def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
@@ -84,6 +109,10 @@ class _Pass:
         self.timeline, self.steps, self.decode = timeline, steps, decode
         self._steps_done: int | None = None
         self._last_sample: Tensor | None = None
+
+    @property
+    def has_denoised(self) -> bool:
+        return self._last_sample is not None
 
     def run(self, pipeline: Pipeline, workload: Workload) -> Output:
         arguments = workload.arguments(self.steps) | {"output_type": "pt" if self.decode else "latent"}

@@ -63,6 +63,8 @@ class Timeline:
         mark = self.device.mark()
         self._unreported.append((self.step, self._last_mark, mark, self._waits))
         self.step, self._last_mark, self._waits = self.step + 1, mark, []
+        if not self.device.is_accelerator:
+            self.report_finished_steps()  # There is no device to wait for, and a kill then costs no step.
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

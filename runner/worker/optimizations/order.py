@@ -10,13 +10,13 @@ from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.providers import load_provider
 from runner.worker.models import FAMILIES, KNOWN_FAMILIES
 from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.optimizations.batched_guidance import batch_guidance
 from runner.worker.optimizations.compile import compile_transformer
 from runner.worker.optimizations.cuda_graph import replay_as_graph
 from runner.worker.optimizations.decoder import change_decoder
 from runner.worker.optimizations.fp8_linear import quantize_linears
 from runner.worker.optimizations.fused_gelu import fuse_gelu
 from runner.worker.optimizations.fused_projections import fuse_projections
+from runner.worker.optimizations.guidance import batch_guidance, split_guidance
 from runner.worker.optimizations.offload import offload
 from runner.worker.optimizations.persistent_reductions import keep_rows_in_registers
 from runner.worker.optimizations.plugin import apply_plugin
@@ -60,7 +60,7 @@ def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torc
     return apply_plugin(pipeline, settings.plugin) if settings.plugin else pipeline
 
 
-def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> None:
+def change_execution(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torch.device) -> None:
     """The options that change how the modules are called. Each wraps `forward` around the one before."""
     settings, traits = plan.actual, TRAITS[plan.model.family]
     if settings.persistent_reductions:
@@ -81,5 +81,7 @@ def change_execution(pipeline: Pipeline, plan: Plan, device: torch.device) -> No
             trimmer.wrap()
         if settings.guidance == "batched" and not traits.batches_guidance:
             batch_guidance(transformer)
+        if mesh and settings.guidance == "parallel":
+            split_guidance(transformer, mesh.guidance, traits.batches_guidance)
     if settings.offload != "none":
         offload(pipeline, settings, device)

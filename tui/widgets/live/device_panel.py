@@ -22,7 +22,11 @@ class DevicePanel(TextPanel):
     def show_run(self, state: RunState) -> None:
         spare = max(self.size.width - _WIDTH_WITHOUT_BARS, 0)
         history_cells, bar_cells = min(spare * 2 // 3, _HISTORY_S), min(spare // 3, 40)
-        rows = [_gpu_row(samples, history_cells, bar_cells) for _, samples in sorted(state.gpu_samples.items())]
+        has_nodes = state.effective.get("nnodes", 1) > 1
+        rows = [
+            _gpu_row(f"{card.node}:" * has_nodes + str(card.gpu), samples, history_cells, bar_cells)
+            for card, samples in sorted(state.gpu_samples.items())
+        ]
         cards = ", ".join(dict.fromkeys(state.environment.get("devices", [])))
         set_title(self, f"GPUs: {cards}" if rows else "CPU and RAM")
         if not rows and state.host_samples:
@@ -31,11 +35,11 @@ class DevicePanel(TextPanel):
         self.show(unwrapped(rows or [Text("No readings yet.", "dim")]))
 
 
-def _gpu_row(samples: list[GpuSample], history_cells: int, bar_cells: int) -> Text:
+def _gpu_row(name: str, samples: list[GpuSample], history_cells: int, bar_cells: int) -> Text:
     now = samples[-1]
     alarms = [_SHORT_WORDS.get(one, one) for one in troubles(now)]
     return Text.assemble(
-        f"{now.gpu} {_reading(now.utilization_percent, 3)}% ",
+        f"{name} {_reading(now.utilization_percent, 3)}% ",
         (_history([one.utilization_percent for one in samples], _READINGS_A_SECOND, history_cells), "green"),
         f" {_memory(now.memory_used_bytes, now.memory_total_bytes, bar_cells)}",
         f" {_reading(now.power_w, 4)}/{_reading(now.power_limit_w, 3)} W",

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from runner.results.state import RunState
 from runner.results.text import number
-from runner.results.validity import STRAGGLING
+from runner.results.validity import STRAGGLING, leads_over_the_others
 from tui.model.followed_run import FollowedRun
 from tui.widgets.text_panel import ScrollPanel, bar, set_subtitle, unwrapped
 
@@ -34,13 +34,10 @@ class RankPanel(ScrollPanel):
 
 def stragglers(state: RunState) -> dict[int, float]:
     """By what share each works longer than the others, over the latest steps."""
-    busy, leads = _busy_ms(state), {}
-    for rank, ms in busy.items():
-        others = [theirs for other, theirs in busy.items() if other != rank]
-        is_settled = len(state.ranks[rank].busy_ms) >= _LEAST_STEPS
-        if others and is_settled and (lead := ms / max(median(others), 1e-9) - 1) > STRAGGLING:
-            leads[rank] = lead
-    return leads
+    if len(busy := _busy_ms(state)) < 2:
+        return {}
+    leads = zip(busy, leads_over_the_others(list(busy.values())), strict=True)
+    return {rank: lead for rank, lead in leads if lead > STRAGGLING and len(state.ranks[rank].busy_ms) >= _LEAST_STEPS}
 
 
 def _busy_ms(state: RunState) -> dict[int, float]:

@@ -110,7 +110,8 @@ def _activity(run: FollowedRun) -> Text:
 def _figures(state: RunState, baseline: Result | None) -> Text:
     recompiles = [event for event in state.compile_events if isinstance(event, events.Recompiled)]
     is_alarming = any(event.repeat is not None for event in recompiles)
-    parts = [Text(f"{number(state.median_step_ms())} ms a step")]
+    is_projected = state.effective.get("placement") == "projected"
+    parts = [Text(f"{number(state.median_step_ms())} ms a step{', computing alone' * is_projected}")]
     parts += [plain(f"({baseline.name} {number(baseline.median_step_ms)})")] if baseline else []
     parts += [Text(memory_now(state) or f"{UNKNOWN} GiB")]
     if recompiles or state.effective["compile_mode"] != "none":

@@ -1,0 +1,53 @@
+"""Asks the ranks of a silent run where they are, and tells the one that hangs from those that wait for it."""
+
+import linecache
+import re
+import time
+from contextlib import suppress
+
+import psutil
+
+from runner.events import STACK_SIGNAL, Failed, RankStack
+from runner.results.state import RunState
+from runner.settings.plan import Job
+
+_ANSWER_S = 1
+_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+# NCCL's collectives return at once, so there a rank waits when it next needs the device.
+_WAITING = re.compile(r"torch/distributed/|wait_tensor|synchronize")
+_INNERMOST_FRAMES = 3
+
+
+def collect_stacks(job: Job, processes: dict[int, psutil.Process]) -> list[RankStack]:
+    for process in processes.values():
+        with suppress(psutil.Error):
+            process.send_signal(STACK_SIGNAL)
+    time.sleep(_ANSWER_S)
+    stacks = []
+    for rank in sorted(processes):
+        # faulthandler writes the main thread last.
+        main_thread = job.stack_file(rank).read_text(errors="replace").rpartition("(most recent call first):\n")[2]
+        stacks.append(RankStack(rank, main_thread.rstrip(), _is_waiting(main_thread)))
+    return stacks
+
+
+def blame(state: RunState, timeout_s: float) -> Failed:
+    silence = f"The run hung: no rank said anything for {timeout_s:g} s, which is its timeout."
+    stacks = sorted(state.stacks.values(), key=lambda one: one.rank)
+    stuck = [one for one in stacks if not one.waiting] or stacks[:1] * (len(stacks) == 1)
+    if not stuck:
+        waits = " Every rank is waiting, for another or for its device." * bool(stacks)
+        return Failed(None, state.lead.phase, silence + waits)
+    first = min(stuck, key=lambda one: (bool(one.stack), sum(map(len, state.ranks[one.rank].step_ms.values()))))
+    if frame := _FRAME.search(first.stack):
+        where = f"This rank is in {frame[3]} ({frame[1]}:{frame[2]})."
+    else:
+        where = "This rank does not answer: it is stopped, or stuck in the kernel."
+    others = ", ".join(str(one.rank) for one in stuck if one is not first)
+    also = f" Not seen to be waiting either: rank {others}." * bool(others)
+    return Failed(first.rank, state.ranks[first.rank].phase, f"{silence} {where}{also}")
+
+
+def _is_waiting(stack: str) -> bool:
+    frames = _FRAME.findall(stack)[:_INNERMOST_FRAMES]
+    return any(_WAITING.search(f"{file} {name} {linecache.getline(file, int(line))}") for file, line, name in frames)
