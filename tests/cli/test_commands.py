@@ -7,6 +7,7 @@ import pytest
 
 from runner.settings.presets import preset_files
 from tests.support.journals import stored_run
+from tests.support.machines import with_gpus
 from tests.support.program import call
 
 
@@ -59,6 +60,12 @@ def test_flags_in_every_spelling(capsys):
         (["--suite", "cogvideo"], "Did you mean cogvideox?"),
         (["--rounds", "0"], "1 or more"),
         (["--rounds", "5000"], "limit of 1,000"),
+        (["--num_inference_steps", "10001"], "<= 10000"),
+        (["--ring_degree", "16", "--ulysses_degree", "8"], "limit of 64 ranks"),
+        (["--nnodes", "2"], "needs this machine's --node_rank"),
+        (["--nnodes", "2", "--node_rank", "2"], "from 0 to 1"),
+        (["--nnodes", "2", "--node_rank", "0", "--rdzv_endpoint", "a b"], "takes HOST:PORT"),
+        (["--nnodes", "2", "--node_rank", "0", "--rdzv_endpoint", "localhost"], "cannot be spread evenly"),
     ],
 )
 def test_a_refusal_is_one_line_and_status_2(capsys, words, message):
@@ -101,3 +108,12 @@ def test_import_boundaries(entry, forbidden):
 def test_a_suite_of_which_nothing_can_run_says_why_for_each(capsys):
     status, _, errors = call(capsys, "--suite", "hunyuan", "--tiny", "--height", 50)
     assert (status, errors.count("Use 48 or 64")) == (2, 2)
+
+
+def test_doctor_says_what_works_and_how_to_get_the_rest(capsys, monkeypatch):
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda: "offline")
+    monkeypatch.setattr("runner.cli.doctor.probe_machine", lambda anew: with_gpus(2, installed=["flash_attn"]))
+    found = json.loads(call(capsys, "doctor", "--json")[1])
+    assert [device["uuid"] for device in found["devices"]] == ["uuid-0", "uuid-1"]
+    assert [one["provider"] for one in found["kernels"] if one["usable"]] == ["sdpa", "cudnn", "flex", "triton", "fa2"]
+    assert "pip install --pre flash-attn-4" in call(capsys, "doctor")[1]

@@ -1,6 +1,7 @@
 """Whole runs: the real program, torchrun, socket and pipeline."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import imageio
@@ -11,8 +12,10 @@ from runner.results.journal import JournalReader
 from runner.results.store import load_history
 from runner.results.summarize import summarize
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
+from tests.support.environments import install_wheel
 from tests.support.plugins import plugin
 from tests.support.program import call, finish, start
+from tests.support.terminal import Terminal
 from tests.support.wrong_outputs import fault
 
 CONTRACT = (
@@ -21,10 +24,34 @@ CONTRACT = (
 )
 
 
-def test_wan_ulysses4_runs_on_four_ranks(capsys, monkeypatch):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return install_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    """A working folder with presets of its own."""
+    (tmp_path / "presets").mkdir()
+    (tmp_path / "presets" / "__init__.py").write_text("raise SystemExit('the wrong presets')")
+    (tmp_path / "presets" / "wan_ulysses4.toml").write_text("wrong")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def test_the_wheels_programs_start_in_any_folder(installed, elsewhere):
+    listed = map(json.loads, subprocess.check_output([installed / "vidbench", "presets", "--json"]).splitlines())
+    assert [entry["runnable"] for entry in listed if entry["name"] == "wan_ulysses4"] == [True]
+    where = subprocess.check_output([installed / "python", "-c", "import runner; print(runner.__file__)"], text=True)
+    assert Path(where).is_relative_to(installed.parent)
+    with Terminal(program=installed / "vidbench-tui") as terminal:
+        assert terminal.seen_at("wan_stock")
+
+
+def test_wan_ulysses4_runs_on_four_ranks_from_the_wheel(installed, elsewhere, capsys, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_private")
     monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
-    status, [result], progress = finish(start("--preset", "wan_ulysses4", "--tiny", "--json"))
+    status, [result], progress = finish(start("--preset=wan_ulysses4", "--tiny", "--json", python=installed / "python"))
     assert (status, result["status"], result["world_size"]) == (0, "ok", 4)
     assert "tiny size" in progress.splitlines()[0]
     assert "ms/step" in progress

@@ -1,10 +1,13 @@
+import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from runner.errors import Refusal
-from runner.results.store import find_run, load_history
+from runner.home import write_atomically
+from runner.results.store import find_run, load_history, open_run
 from tests.support.journals import stored_run
 
 
@@ -28,11 +31,55 @@ def test_a_copied_folder_opens_where_it_lies(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "problem"), [('{"format": 1, "id', "cannot be read"), ('{"format": 99}', "format 99")]
+    ("files", "problem"),
+    [
+        ({"result.json": '{"format": 99}'}, "format 99"),
+        ({"result.json": '{"format": 1, "id', "events.jsonl": "\0\0\n"}, "cannot be read"),
+    ],
 )
-def test_an_unreadable_run_is_reported_and_hides_no_other(content, problem):
+def test_an_unreadable_run_is_reported_and_hides_no_other(files, problem):
     good, bad = stored_run(), stored_run()
-    Path(bad.folder, "result.json").write_text(content)
+    for name, content in files.items():
+        Path(bad.folder, name).write_text(content)
     history = load_history()
     assert history.results == [good]
     assert problem in history.problems[0]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:200], lambda text: json.dumps(json.loads(text) | {"settings": {}})]
+)
+def test_a_damaged_result_is_reported_and_read_from_the_journal(damage):
+    run = stored_run()
+    path = Path(run.folder, "result.json")
+    path.write_text(damage(path.read_text()))
+    history = load_history()
+    assert (history.results[0].step_ms, history.results[0].status) == (run.step_ms, "ok")
+    assert "result.json cannot be read" in history.problems[0]
+
+
+@pytest.mark.parametrize(("rest", "problem"), [(b"", "is cut off in line 8"), (b"\n{}\n", "is damaged in line 8")])
+def test_a_journal_keeps_the_steps_before_its_damage(rest, problem):
+    folder = Path(stored_run().folder)
+    (folder / "result.json").unlink()
+    lines = (folder / "events.jsonl").read_bytes().splitlines(keepends=True)
+    (folder / "events.jsonl").write_bytes(b"".join(lines[:7]) + lines[7][:30] + rest)
+    result = open_run(folder)
+    assert (result.status, result.step_ms, result.total_s) == ("interrupted", [[100.0] * 4], None)
+    assert problem in result.warnings[0]
+
+
+def test_several_writers_and_a_reader_share_one_home():
+    with ThreadPoolExecutor(4) as pool:
+        writers, problems = [pool.submit(stored_run) for _ in range(24)], []
+        while not all(writer.done() for writer in writers):
+            problems += load_history().problems
+    assert problems == []
+    assert sorted(run.id for run in load_history().results) == sorted(writer.result().id for writer in writers)
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_other(tmp_path):
+    write_atomically(path := tmp_path / "folder" / "file", b"old")
+    with pytest.raises(TypeError):
+        write_atomically(path, "not bytes")
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]

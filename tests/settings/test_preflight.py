@@ -102,7 +102,7 @@ def test_fa3_falls_back_on_the_hub(monkeypatch):
     [
         (H100, {"height": 720}, "Use 704 or 736"),
         (H100, {"num_frames": 48}, "Use 45 or 49"),
-        (H100, {"ulysses_degree": 4}, "need 4 GPUs, and this machine has 1.*--placement shared"),
+        (H100, {"ulysses_degree": 4}, "need 4 GPUs, and this machine has 1.*--placement projected.*--placement shared"),
         (H100, {"ulysses_degree": 32}, "this model has 24"),
         (H100, {"ring_degree": 2, "num_frames": 1, "height": 32, "width": 32}, "too few for 2 ranks"),
         (H100, {"gpus": "3"}, "no GPU 3"),

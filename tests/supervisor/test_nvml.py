@@ -36,3 +36,15 @@ def test_other_processes_are_counted_also_where_nvml_gives_the_hosts_ids(monkeyp
     processes = [SimpleNamespace(pid=pid) for pid in listed]
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda card: processes)
     assert nvml.read_card(0, "card", own_pids=[7], own_ranks=1).other_processes == others
+
+
+@pytest.mark.parametrize(
+    "lack",
+    [lambda patch, name: patch.setattr(pynvml, name, unsupported), lambda patch, name: patch.delattr(pynvml, name)],
+)
+def test_every_call_may_fail_or_be_absent(monkeypatch, lack):
+    for name in [name for name in dir(pynvml) if name.startswith(("nvmlDeviceGet", "nvmlSystemGet", "nvmlInit"))]:
+        lack(monkeypatch, name)
+    assert (nvml.open_card("ab"), nvml.driver_version(), nvml.topology(["ab", "cd"])) == (None, None, None)
+    sample = nvml.read_card(0, "card")
+    assert {name for name in sample.__struct_fields__ if getattr(sample, name) is not None} == {"gpu", "node", "at"}

@@ -110,9 +110,9 @@ def _serve(folder):
     watch_compiler(timeline)
     # One-rank plans go to whichever rank is free, the slow ones first. A layout of two runs twice, side by side.
     for name, plan in sorted(
-        plans.items(), key=lambda item: (-item[1].actual.world_size, item[1].actual.compile_mode == "none")
+        plans.items(), key=lambda item: (-item[1].actual.processes, item[1].actual.compile_mode == "none")
     ):
-        alone = plan.actual.world_size == 1
+        alone = plan.actual.processes == 1
         if alone and not _claim(folder / f"{name}.claimed"):
             continue
         timeline.rank = 0 if alone else rank

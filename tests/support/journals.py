@@ -48,7 +48,7 @@ def stored_run(preset="wan_stock", step_ms=(100.0, 100.0, 100.0), status="ok", e
     with JournalWriter(folder) as journal:
         plan = begin_run(journal, folder, preset, **{"num_inference_steps": 10, "repeats": len(step_ms)} | settings)
         steps = plan.actual.num_inference_steps
-        for (repeat, ms), rank in itertools.product(enumerate(step_ms), range(plan.actual.world_size)):
+        for (repeat, ms), rank in itertools.product(enumerate(step_ms), range(plan.actual.processes)):
             place = {"rank": rank, "repeat": repeat, "memory": MEMORY}
             if plan.actual.scope != "forward":
                 journal.append(events.PhaseEnded(**place, phase="encode", seconds=1.0))

@@ -12,8 +12,8 @@ from runner.cli.main import main
 QUICK = ("--repeats", "1", "--warmup_steps", "1", "--scope", "denoise", "--no-check")
 
 
-def start(*arguments, **options):
-    command = [sys.executable, "-m", "runner", *map(str, arguments)]
+def start(*arguments, python=sys.executable, **options):
+    command = [python, "-m", "runner", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

@@ -19,13 +19,13 @@ from tests.support.program import wait_until
 class Terminal:
     """`received` holds each piece of output with the time at which it came."""
 
-    def __init__(self, columns=120, lines=40, **variables):
+    def __init__(self, columns=120, lines=40, program=None, **variables):
         self._master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
         environment = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
         self.started_at, self.received, self._is_open = time.time(), [], True
         self.process = subprocess.Popen(
-            [sys.executable, "-c", "from tui.main import main; raise SystemExit(main())"],
+            [program] if program else [sys.executable, "-c", "from tui.main import main; raise SystemExit(main())"],
             **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
             env=environment | {"TERM": "xterm-256color", "COLORTERM": "truecolor"} | variables,
             start_new_session=True,

@@ -22,6 +22,7 @@ FOR_EVERY_FAMILY = {
     "ulysses4": {"ulysses_degree": 4},
     "ring4": {"ring_degree": 4},
     "unified_tuned": TUNED | UNIFIED,
+    "cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
     "leaf_offload": {"offload": "leaf", "scope": "pipeline"},
 }
 EXACT = {
@@ -31,6 +32,7 @@ EXACT = {
     "hunyuan-trim": {"trim_text": True},
     "hunyuan-trim_batched": {"trim_text": True, "guidance": "batched"},
     "hunyuan-trim_unified": TUNED | UNIFIED | {"trim_text": True},
+    "hunyuan-trim_cfg2_ring2": {"trim_text": True, "guidance": "parallel", "ring_degree": 2},
     "hunyuan-trim_compiled": COMPILED | {"trim_text": True, "check": False},
     "a14b-model_offload": TUNED | {"offload": "model", "scope": "pipeline", "warmup_steps": 2},
     "vace-block_offload": TUNED | {"offload": "block"},

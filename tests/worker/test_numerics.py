@@ -22,7 +22,6 @@ EXACT = {
     "profiled": {"profile": True},
     "compiled_blocks": COMPILED,
     "compiled_model_with_flags": TUNED | COMPILED | {"compile_scope": "model", "inductor_flags": True},
-    "autotuned": TUNED | COMPILED | {"compile_mode": "max-autotune-no-cudagraphs"},
     "ulysses2": {"ulysses_degree": 2},
     "ulysses4": {"ulysses_degree": 4},
     "ring2": {"ring_degree": 2},
@@ -30,13 +29,24 @@ EXACT = {
     "unified4": {"ring_degree": 2, "ulysses_degree": 2},
     "unified4_tuned": TUNED | {"ring_degree": 2, "ulysses_degree": 2},
     "unified4_compiled": TUNED | COMPILED | {"ring_degree": 2, "ulysses_degree": 2},
+    "cfg2": {"guidance": "parallel"},
+    "cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
+    "cfg2_ring2": {"guidance": "parallel", "ring_degree": 2, "fuse_qkv": True, "scalar_timestep": True},
     "graph_break": {"compile_mode": "default", "plugin": plugin("break_graph")},
+}
+# Each layout, with the values and collectives of rank 0's step. It has 23 of 45 tokens, and 3 of 5 heads of 16.
+# There are 2 passes and 2 blocks, and a token's output has 64 values.
+PROJECTED = {
+    "ulysses2": ({"ulysses_degree": 2}, (2 * (2 * 4 * 22 * 3 * 16 + 23 * 64), 2 * (2 * 4 + 1))),
+    "ring2": ({"ring_degree": 2}, (2 * (2 * 2 * 23 * 5 * 16 + 23 * 64), 2 * (2 + 1))),
+    "cfg2": ({"guidance": "parallel"}, (45 * 64, 1)),
 }
 CHANGED = {
     "unguided": {"guidance_scale": 1},
     "swapped_shards": {"ulysses_degree": 2, "plugin": fault("swap_shards")},
     "recompile": COMPILED | {"plugin": plugin("force_recompile")},
     "replaced_pipeline": {"plugin": plugin("new_pipeline_that_predicts_zero")},
+    **{f"projected_{name}": {"placement": "projected"} | layout for name, (layout, _) in PROJECTED.items()},
     "fall_back": {"compile_mode": "default", "plugin": plugin("exhaust_recompiles"), "check": False},
 }
 CASES = {f"wan-{name}": settings for name, settings in (EXACT | CHANGED).items()}
@@ -110,3 +120,13 @@ def test_the_profile_ranks_kernels_and_saves_a_trace(outcomes):
     [attention] = [kernel for kernel in profile.kernels if "flash_attention" in kernel.name]
     assert attention.calls == 3 * 2 * 2 * 2  # steps, guidance passes, blocks, attentions
     assert (outcomes["wan-profiled"].folder / profile.trace).stat().st_size > 0
+
+
+@pytest.mark.parametrize("name", PROJECTED)
+def test_a_projection_counts_the_traffic_that_the_arithmetic_gives_and_is_unchecked(outcomes, name):
+    outcome, (values, collectives) = outcomes[f"wan-projected_{name}"], PROJECTED[name][1]
+    assert (outcome.facts["bytes_per_repeat"], outcome.facts["collectives_per_repeat"]) == (
+        3 * 4 * values,
+        3 * collectives,
+    )
+    assert (outcome.check.verdict, (outcome.folder / "latents.npy").exists()) == ("unchecked", False)

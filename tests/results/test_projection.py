@@ -1,0 +1,34 @@
+import pytest
+
+from runner import events
+from runner.results.exports.formats import FORMATS
+from runner.results.gate import rule_on_speed
+from tests.support.journals import compared, stored_run
+from tests.support.program import call
+
+
+def projected(gigabytes):
+    """Ten steps of 25 ms, with 3 s of encode and decode."""
+    facts = events.Observed({"bytes_per_repeat": gigabytes * 10**9, "collectives_per_repeat": 40})
+    extra = [facts, events.Checked("unchecked", "")]
+    return stored_run("wan_ulysses4", [25.0] * 3, extra=extra, placement="projected", link_bandwidth=100)
+
+
+@pytest.mark.parametrize(("gigabytes", "step_ms"), [(10, (25, 35)), (50, (50, 75))])
+def test_the_range_runs_from_full_overlap_to_none(gigabytes, step_ms):
+    projection = projected(gigabytes).projection
+    assert projection.step_ms == pytest.approx(step_ms)
+    assert projection.total_s == pytest.approx([3 + ms / 100 for ms in step_ms])
+
+
+def test_a_projection_is_called_one_everywhere_and_is_never_ranked(capsys):
+    run = projected(10)
+    comparison = compared(stored_run(), run)
+    assert comparison.rows[1].speedup.projected == pytest.approx((4 / 3.35, 4 / 3.25))
+    assert (comparison.frontier, rule_on_speed(comparison, 5)[0].outcome) == ([], "inconclusive")
+    texts = [
+        call(capsys, "runs")[1],
+        call(capsys, "show", run.id)[1],
+        *(FORMATS[kind](comparison) for kind in ("md", "csv", "json")),
+    ]
+    assert ["projected" in text for text in texts] == [True] * 5
