@@ -4,7 +4,7 @@ import re
 
 from runner.results.result import Cause
 
-_OUT_OF_MEMORY = r"out of memory|OutOfMemory"
+_OUT_OF_MEMORY = r"out of memory|OutOfMemory|can't allocate memory"
 # The first match counts. Each is the phases that it applies to (all, if none), a pattern, and the advice.
 _REMEDIES = (
     (("decode",), _OUT_OF_MEMORY, "Try --vae_tiling, or --scope denoise to leave decoding out."),

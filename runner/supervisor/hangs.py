@@ -15,6 +15,7 @@ _ANSWER_S = 1
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 # NCCL's collectives return at once, so there a rank waits when it next needs the device.
 _WAITING = re.compile(r"torch/distributed/|wait_tensor|synchronize")
+_DISPATCHER = re.compile(r"torch/(_ops\.py|_library/)")
 _INNERMOST_FRAMES = 3
 
 
@@ -49,5 +50,5 @@ def blame(state: RunState, timeout_s: float) -> Failed:
 
 
 def _is_waiting(stack: str) -> bool:
-    frames = _FRAME.findall(stack)[:_INNERMOST_FRAMES]
+    frames = [frame for frame in _FRAME.findall(stack) if not _DISPATCHER.search(frame[0])][:_INNERMOST_FRAMES]
     return any(_WAITING.search(f"{file} {name} {linecache.getline(file, int(line))}") for file, line, name in frames)

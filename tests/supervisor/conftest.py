@@ -13,9 +13,8 @@ def all_gone(home, record_property):
     """Waits until no process of a run is left, while one beside it lives. The benchmark reads how long that took."""
     bystander = subprocess.Popen(["sleep", "3600"])
 
-    def wait(since, but=()):
-        spared = {bystander.pid, *(process.pid for process in but)}
-        wait_until(lambda: {process.pid for process in processes_in(home)} <= spared, 60)
+    def wait(since):
+        wait_until(lambda: {process.pid for process in processes_in(home)} <= {bystander.pid}, 60)
         record_property("gone_after_s", time.time() - since)
         assert bystander.poll() is None
 

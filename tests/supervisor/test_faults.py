@@ -87,7 +87,7 @@ def test_a_run_whose_supervisor_is_killed_reads_interrupted_and_the_queue_goes_o
     supervisor = start_with("stall")
     running = stalled_run()
     assert running.status == "running"
-    doomed = set(processes_in(home))
+    doomed = {process for process in processes_in(home) if process.ppid() != os.getpid()}
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     following = start_with("leak_the_token")
     assert wait_until(lambda: f"waiting for {running.id}" in following.stderr.readline())
@@ -156,9 +156,13 @@ def test_a_journal_that_cannot_grow_ends_the_run_and_keeps_its_steps(all_gone):
 
 
 def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
+        os.login_tty(terminal)
+
     window, terminal = pty.openpty()
     command = [sys.executable, "-m", "runner", *ON_THIS_DEVICE, *QUICK, "--plugin", plugin("stall")]
-    supervisor = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(terminal), pass_fds=[terminal])
+    supervisor = subprocess.Popen(command, preexec_fn=log_in, pass_fds=[terminal])
     os.close(terminal)
     reader = subprocess.Popen(["cat"], stdin=window, stdout=subprocess.DEVNULL)
     os.close(window)

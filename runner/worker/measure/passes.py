@@ -54,8 +54,8 @@ class PipelinePasses:
                 warm_up = _Pass(self._timeline, steps, self._decode)
                 try:
                     warm_up.run(self._pipeline, self._workload)
-                except torch.OutOfMemoryError as error:
-                    if not warm_up.has_denoised:
+                except RuntimeError as error:
+                    if not (warm_up.has_denoised and _is_out_of_memory(error)):
                         raise
                     traceback.print_exc()
                     self._decode, self._decode_failure = False, str(error)
@@ -78,6 +78,10 @@ class PipelinePasses:
         self._pipeline.maybe_free_model_hooks()
         gc.collect()
         self._timeline.device.release_cache()
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
