@@ -17,7 +17,7 @@ from runner import events
 from runner.results.journal import JOURNAL, JournalReader
 from runner.results.store import load_history, open_run
 from runner.supervisor.queue import request_cancel
-from tests.support.faults import ON_THIS_DEVICE, processes_in, stalled_run, start_with, torchrun_of
+from tests.support.faults import on_this_device, processes_in, stalled_run, start_with, torchrun_of
 from tests.support.plugins import FAULT_STEP, plugin
 from tests.support.program import QUICK, call, finish, start, wait_until
 
@@ -115,7 +115,7 @@ def test_a_run_listens_on_loopback_alone_makes_others_wait_and_ends_at_ctrl_c(al
     [path] = {one.laddr for one in psutil.Process(first.pid).net_connections("unix") if one.laddr}
     assert stat.S_IMODE(Path(path).parent.stat().st_mode) == 0o700
 
-    second = start(*ON_THIS_DEVICE, "--json")
+    second = start(*on_this_device("wan_stock"), "--json")
     assert wait_until(lambda: f"waiting for {running.id}" in second.stderr.readline())
     request_cancel(load_history().results[0].id)
     status, [waiting], _ = finish(second)
@@ -161,7 +161,7 @@ def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
         os.login_tty(terminal)
 
     window, terminal = pty.openpty()
-    command = [sys.executable, "-m", "runner", *ON_THIS_DEVICE, *QUICK, "--plugin", plugin("stall")]
+    command = [sys.executable, "-m", "runner", *on_this_device("wan_stock"), *QUICK, "--plugin", plugin("stall")]
     supervisor = subprocess.Popen(command, preexec_fn=log_in, pass_fds=[terminal])
     os.close(terminal)
     reader = subprocess.Popen(["cat"], stdin=window, stdout=subprocess.DEVNULL)

@@ -10,7 +10,7 @@ import numpy as np
 from runner import events
 from runner.results.journal import JournalReader
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
-from tests.support.faults import ON_THIS_DEVICE, processes_in, stalled_run
+from tests.support.faults import on_this_device, processes_in, stalled_run
 from tests.support.plugins import FAULT_STEP, plugin
 from tests.support.program import QUICK, finish, start
 
@@ -41,7 +41,7 @@ def test_two_nodes_match_one_process_and_node_0_has_every_rank(home, checkpoint)
 
 
 def test_node_0_names_a_node_that_dies(all_gone, home):
-    first, second = start_two_nodes(home, "--preset=wan_ring2", *ON_THIS_DEVICE, *QUICK, "--plugin", plugin("stall"))
+    first, second = start_two_nodes(home, *on_this_device("wan_ring2"), *QUICK, "--plugin", plugin("stall"))
     stalled_run()
     for process in processes_in(home / "other"):
         process.suspend()

@@ -10,11 +10,14 @@ from runner.results.store import load_history
 from tests.support.plugins import FAULT_STEP, plugin
 from tests.support.program import QUICK, is_gone, start, wait_until
 
-ON_THIS_DEVICE = ("--tiny", *["--placement=shared"] * torch.cuda.is_available())
+
+def on_this_device(preset):
+    on_a_gpu = ["--device=cuda", *["--placement=shared"] * (preset != "wan_stock")]
+    return ["--preset", preset, "--tiny", *on_a_gpu * torch.cuda.is_available()]
 
 
 def start_with(fault, *flags, preset="wan_stock", **options):
-    return start("--preset", preset, *ON_THIS_DEVICE, *QUICK, "--plugin", plugin(fault), "--json", *flags, **options)
+    return start(*on_this_device(preset), *QUICK, "--plugin", plugin(fault), "--json", *flags, **options)
 
 
 def stalled_run():
