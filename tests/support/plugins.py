@@ -84,12 +84,17 @@ def raise_on_rank_1(pipeline):
     _at_step(pipeline, FAULT_STEP, fail, rank=1)
 
 
+def _once_reported(end, *arguments):
+    time.sleep(0.5)  # A GPU's steps are read a moment after they end.
+    end(*arguments)
+
+
 def kill_rank_1(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: os.kill(os.getpid(), signal.SIGKILL), rank=1)
+    _at_step(pipeline, FAULT_STEP, lambda: _once_reported(os.kill, os.getpid(), signal.SIGKILL), rank=1)
 
 
 def exit_rank_1(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: os._exit(0), rank=1)
+    _at_step(pipeline, FAULT_STEP, lambda: _once_reported(os._exit, 0), rank=1)
 
 
 def hang_rank_1(pipeline):

@@ -63,7 +63,7 @@ async def test_deleting_asks_first_and_spares_a_live_run():
 
 async def test_a_damaged_run_shows_why_and_hides_no_other():
     stored_run(name="sound")
-    Path(stored_run().folder, RESULT).write_text('{"format": 1')
+    Path(stored_run().folder, RESULT).write_text('{"format": 99}')
     async with dashboard(NO_GPU) as user:
         await user.press("3")
         await user.sees("sound", "unreadable")

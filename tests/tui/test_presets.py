@@ -33,11 +33,11 @@ async def test_a_preset_that_cannot_run_offers_what_can(started):
         await user.find("wan_ulysses4")
         await user.sees("✗ 4 ranks need 4 GPUs")
         await user.press("enter")
-        await user.sees("All ranks on one GPU", "The tiny size")
+        await user.sees("A projection", "All ranks on one GPU", "The tiny size")
         assert "Random weights:" not in user.text
-        await user.press("down", "enter")
+        await user.press("enter")
         await user.waits_for(lambda: started)
-    assert (started[0].actual.size, started[0].actual.world_size) == ("tiny", 4)
+    assert (started[0].actual.placement, started[0].actual.world_size) == ("projected", 4)
 
 
 async def test_a_suite_runs_in_rounds_on_the_chosen_gpus(started):
