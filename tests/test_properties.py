@@ -61,7 +61,7 @@ def test_a_file_reads_the_same_however_it_is_typed(tmp_path, values, case, dash,
 @seeded
 @given(SOME_SETTINGS, st.sampled_from(["wan_fast", "hunyuan_stock", "ltx_offload", "wan_cfg2_ulysses4"]))
 def test_whatever_preflight_accepts_is_rerun_by_its_stored_settings(tmp_path, monkeypatch, values, preset):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda: "offline")
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
     machine = with_gpus(8, installed=["flash_attn_interface"])
     try:
         plan = preflight(load_preset(preset), values, machine)

@@ -1,66 +1,88 @@
-"""Compare runs. The first is the baseline."""
+"""Compare runs. The first is the baseline. Two labels are compared preset by preset."""
 
-import math
 import sys
 from pathlib import Path
 
-from runner.cli.flags import Parser
+from runner.cli.flags import Parser, spellings
 from runner.cli.output import ExitStatus, print_rich, say
 from runner.errors import Refusal
 from runner.results.comparison import Comparison
 from runner.results.comparison_report import comparison_report
-from runner.results.exports.formats import FORMATS, export, format_for
-from runner.results.gate import rule_on_speed
-from runner.results.store import find_entries
+from runner.results.entry import Entry
+from runner.results.exports.formats import FORMATS, export, format_for, in_format
+from runner.results.gate import describe, rule, worst
+from runner.results.labels import PREFIX, labelled_entries, parse_label
+from runner.results.limits import FLAGS, Limits, number
+from runner.results.pairing import Pairing, pair_up, pairing_report
+from runner.results.store import find_entries, load_history
 from runner.results.terminal import draw_report
 
-_RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest rounds), or a group id (all of it)"
+_RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest rounds), a group id, or label:NAME"
+_LIMIT_HELP = {
+    "slower_percent": ("PERCENT", "exit 3 if total or denoising time grew by more than this, beyond noise"),
+    "memory_percent": ("PERCENT", "exit 3 if peak memory grew by more than this"),
+    "min_psnr_db": ("DB", "exit 1 if a run's frames are further from the baseline's"),
+    "max_latent_error": ("X", "exit 1 if a run's final latents have a larger relative error against the baseline's"),
+}
+_STATUSES = {
+    "passed": ExitStatus.OK,
+    "inconclusive": ExitStatus.REFUSED,
+    "larger": ExitStatus.SLOWER,
+    "slower": ExitStatus.SLOWER,
+    "failed": ExitStatus.FAILED,
+}
 
 
 def main(words: list[str]) -> int:
     arguments = _parser().parse(words)
-    comparison = Comparison([entry for wanted in arguments.runs for entry in find_entries(wanted)])
-    allowed = arguments.fail_if_slower
-    if allowed is not None and not (math.isfinite(allowed) and allowed >= 0):
-        raise Refusal(f"--fail-if-slower takes a percentage of 0 or more, not {allowed}.")
-    if allowed is not None and len(comparison.entries) < 2:
-        raise Refusal("--fail-if-slower needs two runs or more: the baseline, and what to hold against it.")
-    _write(comparison, "json" if arguments.json else arguments.format, arguments.output)
-    return ExitStatus.OK if allowed is None else _gate(comparison, allowed)
-
-
-def percentage(typed: str) -> float:
-    return float(typed.removesuffix("%"))
+    subject = _find(arguments.runs, Limits(**{name: getattr(arguments, name) for name in FLAGS}))
+    _write(subject, "json" if arguments.json else arguments.format, arguments.output)
+    rulings = subject.rulings if isinstance(subject, Pairing) else rule(subject)
+    if arguments.output or arguments.format or arguments.json or not sys.stdout.isatty():
+        for line in describe(rulings):
+            say(line)
+    return _STATUSES[worst(rulings)]
 
 
 def _parser() -> Parser:
-    parser = Parser("compare", __doc__)
+    parser = Parser("compare", __doc__, epilog="A limit that cannot be judged, or a neighbour on a GPU, exits 2.")
     parser.add_argument("runs", nargs="+", metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--format", choices=list(FORMATS), help="default: by FILE's ending; tables on a terminal; md")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write to this file, with charts beside Markdown")
-    parser.add_argument(
-        *("--fail-if-slower", "--fail_if_slower"),
-        type=percentage,
-        metavar="PERCENT",
-        help="exit 3 if a run is slower by more than this beyond noise, and 2 if that cannot be told",
-    )
+    for name, flag in FLAGS.items():
+        metavar, text = _LIMIT_HELP[name]
+        parser.add_argument(
+            *spellings(flag[2:].replace("-", "_"))[::-1], dest=name, type=number, metavar=metavar, help=text
+        )
     parser.add_json_flag()
     return parser
 
 
-def _write(comparison: Comparison, format_name: str | None, output: Path | None) -> None:
+def _find(wanted: list[str], limits: Limits) -> Comparison | Pairing:
+    labels = [parse_label(word.removeprefix(PREFIX)) for word in wanted if word.startswith(PREFIX)]
+    if len(labels) > 1:
+        if len(wanted) > 2 or labels[0] == labels[1]:
+            raise Refusal("Labels are compared in pairs: give two different ones, and no other run.")
+        return pair_up((labels[0], labels[1]), load_history(), limits)
+    entries = [entry for word in wanted for entry in _entries(word)]
+    if limits.given and len(entries) < 2:
+        raise Refusal(f"{FLAGS[limits.given[0]]} needs two runs or more: the baseline, and what to hold against it.")
+    return Comparison(entries, limits)
+
+
+def _entries(wanted: str) -> list[Entry]:
+    if not wanted.startswith(PREFIX):
+        return find_entries(wanted)
+    if entries := labelled_entries(parse_label(wanted.removeprefix(PREFIX)), load_history().results):
+        return list(entries.values())
+    raise Refusal(f"None of the runs that were last asked for under {wanted} has started.")
+
+
+def _write(subject: Comparison | Pairing, format_name: str | None, output: Path | None) -> None:
     if output:
-        export(comparison, format_name or format_for(output), output.expanduser())
+        export(subject, format_name or format_for(output), output.expanduser())
         say(f"Wrote {output}")
     elif format_name or not sys.stdout.isatty():
-        print(FORMATS[format_name or "md"](comparison), end="")
+        print(in_format(subject, format_name or "md"), end="")
     else:
-        print_rich(draw_report(comparison_report(comparison)))
-
-
-def _gate(comparison: Comparison, allowed_percent: float) -> int:
-    rulings = rule_on_speed(comparison, allowed_percent)
-    for ruling in rulings:
-        say(ruling.message)
-    statuses = {"passed": ExitStatus.OK, "inconclusive": ExitStatus.REFUSED, "slower": ExitStatus.SLOWER}
-    return max(statuses[ruling.outcome] for ruling in rulings)
+        print_rich(draw_report(pairing_report(subject) if isinstance(subject, Pairing) else comparison_report(subject)))

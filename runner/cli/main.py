@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from runner.cli import cancel, compare, diagnose, doctor, presets, run, runs, show, watch
+from runner.cli import cancel, compare, diagnose, doctor, presets, run, runs, show, tune, watch
 from runner.cli.output import ExitStatus, discard_output, say
 from runner.errors import Refusal, nearest
 
@@ -12,6 +12,7 @@ COMMANDS = {
     "runs": runs.main,
     "show": show.main,
     "compare": compare.main,
+    "tune": tune.main,
     "watch": watch.main,
     "cancel": cancel.main,
     "doctor": doctor.main,

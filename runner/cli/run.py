@@ -11,21 +11,26 @@ from runner.cli.flags import Parser, add_setting_flags, overrides_from, spelling
 from runner.cli.output import ExitStatus, print_json, say
 from runner.cli.running import report_skipped, run_schedule
 from runner.errors import Refusal
+from runner.results.labels import note_request, parse_label
+from runner.results.result import Result
+from runner.results.store import load_history
 from runner.results.text import printable
-from runner.settings.machine import probe_machine
+from runner.settings.machine import Machine, probe_machine
 from runner.settings.nodes import parse_nodes
 from runner.settings.plan import Plan
 from runner.settings.presets import DEFAULT_PRESET, load_preset
-from runner.settings.schedule import schedule
+from runner.settings.schedule import Schedule, schedule
 from runner.settings.suites import Member, load_suite
 from runner.settings.values import Values
 from runner.supervisor.launch import torchrun_command
+from runner.supervisor.resume import resume
 
 _COMMANDS = """commands, each with its own --help:
   presets             what can run here, and why not
   runs                the history, newest first
   show                one run's result
   compare             runs side by side, exports, and the regression gate
+  tune                find the fastest settings within limits on memory, PSNR and time
   watch               follow a run, or the queue
   cancel              stop a run, or take it out of the queue
   doctor              devices, kernels and versions, and how to get what is missing
@@ -44,6 +49,8 @@ def add_run_flags(parser: Parser) -> Parser:
     parser.add_argument("--preset", **named, help=f"may be repeated; default: {DEFAULT_PRESET}")  # type: ignore[arg-type]
     parser.add_argument("--suite", **named, help="run its presets, then compare them")  # type: ignore[arg-type]
     parser.add_argument("--rounds", type=int, default=1, metavar="N", help="run all N times, in turn: A B A B")
+    parser.add_argument("--label", metavar="NAME", help="label the runs, for `compare label:A label:B`")
+    parser.add_argument("--resume", action="store_true", help="skip runs finished with these settings and environment")
     parser.add_argument(*spellings("dry_run"), action="store_true", help="check, print what would run, start nothing")
     parser.add_json_flag()
     nodes = parser.add_argument_group("Several nodes, each of which runs this command")
@@ -59,25 +66,41 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
         raise Refusal(f"--rounds must be 1 or more, not {arguments.rounds}.")
     members = [member for name in arguments.suite for member in load_suite(name).members(overrides)]
     members += [Member(load_preset(name), overrides) for name in arguments.preset or [DEFAULT_PRESET] * (not members)]
+    label = "" if arguments.label is None else parse_label(arguments.label)
     nodes = parse_nodes(arguments.nnodes, arguments.node_rank, arguments.rdzv_endpoint)
-    planned = schedule(members, replace(probe_machine(), nodes=nodes), arguments.rounds)
-    if not planned.plans:
-        if len(members) == 1:
-            raise Refusal(planned.skipped[0].reason)
-        report_skipped(planned.skipped)
-        raise Refusal(f"None of the {len(members)} can run.")
+    if arguments.resume and nodes.count > 1:
+        raise Refusal("--resume is for one node: several would not agree on what to skip.")
+    finished: dict[int, Result] = {}
+    try:
+        planned = _plan(members, replace(probe_machine(), nodes=nodes), arguments.rounds, label)
+        if arguments.resume:
+            plans, finished = resume(planned.plans, load_history().results)
+            planned = Schedule(plans, planned.skipped)
+    finally:
+        if label and not arguments.dry_run and overrides.get("scope") != "attention" and not nodes.rank:
+            note_request(label, {member.name for member in members} - {run.name for run in finished.values()})
     if arguments.enable_fp32_rope:
         say("--enable_fp32_rope changes nothing: diffusers keeps its rotary tables in float32 already.")
     for notice in dict.fromkeys(notice for plan in planned.plans for notice in plan.notices):
         say(notice)
     if not arguments.dry_run:
-        return run_schedule(planned, arguments.json)
-    for plan in planned.plans:
+        return run_schedule(planned, arguments.json, finished)
+    left = [plan for place, plan in enumerate(planned.plans) if place not in finished]
+    for plan in left:
         _print_plan(plan, arguments.json, titled=len(planned.plans) > 1)
     report_skipped(planned.skipped)
-    if len(planned.plans) > 1:
-        say(f"{len(planned.plans)} runs.")
+    say(f"{len(left)} run{'s' * (len(left) != 1)}{f', and {len(finished)} finished already' * arguments.resume}.")
     return ExitStatus.OK
+
+
+def _plan(members: list[Member], machine: Machine, rounds: int, label: str) -> Schedule:
+    planned = schedule(members, machine, rounds, label)
+    if planned.plans:
+        return planned
+    if len(members) == 1:
+        raise Refusal(planned.skipped[0].reason)
+    report_skipped(planned.skipped)
+    raise Refusal(f"None of the {len(members)} can run.")
 
 
 def _print_plan(plan: Plan, as_json: bool, titled: bool) -> None:

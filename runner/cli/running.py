@@ -1,5 +1,9 @@
 """Runs a schedule's plans one after another, whatever becomes of each, and prints what came of them."""
 
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
 from runner.cli.output import ExitStatus, print_json, print_rich, say
 from runner.cli.progress_display import show_progress
 from runner.errors import Refusal
@@ -9,26 +13,30 @@ from runner.results.entry import into_entries
 from runner.results.result import Result
 from runner.results.run_report import describe_failure, run_report, summary_line
 from runner.results.terminal import draw_report
+from runner.settings.plan import Plan
 from runner.settings.schedule import Schedule, Skipped
 from runner.supervisor.run import supervise
 
 
-def run_schedule(schedule: Schedule, as_json: bool) -> int:
+def run_schedule(schedule: Schedule, as_json: bool, finished: Mapping[int, Result] | None = None) -> int:
+    """`finished` holds the stored runs that stand for plans, by their place."""
     is_alone = len(schedule.plans) == 1
     results: list[Result] = []
+    seated: list[Result] = []
     unstarted: list[int] = []
     for number, plan in enumerate(schedule.plans, start=1):
-        if not is_alone:
-            say(f"{number} of {len(schedule.plans)}: {plan.name}")
+        stored = (finished or {}).get(number - 1)
+        if stored or not is_alone:
+            say(f"{number} of {len(schedule.plans)}: {plan.name}" + (f" is finished, as {stored.id}" if stored else ""))
         try:
-            with show_progress() as observer:
-                results.append(result := supervise(plan, observer))
+            results.append(result := stored or _run(plan))
         except Refusal as refusal:
             if is_alone:
                 raise
             say(f"{plan.name} could not start: {refusal}")
             unstarted = [ExitStatus.FAILED]
             continue
+        seated.append(replace(result, group=plan.seat.group, slot=plan.seat.slot))
         if as_json or is_alone:
             print_result(result, as_json)
         else:
@@ -36,11 +44,22 @@ def run_schedule(schedule: Schedule, as_json: bool) -> int:
         if result.status == "cancelled":
             break
     if not is_alone and results and results[0].has_all_ranks:
-        for comparison in [] if as_json else by_workload(into_entries(results)):
-            print_rich(draw_report(comparison_report(comparison)))
-        say(f"To export this: python -m runner compare {results[0].group} --output comparison.md")
+        _compare(results, seated, as_json)
     report_skipped(schedule.skipped)
     return max([*map(exit_status, results), *unstarted])
+
+
+def _run(plan: Plan) -> Result:
+    with show_progress() as observer:
+        return supervise(plan, observer)
+
+
+def _compare(results: list[Result], seated: list[Result], as_json: bool) -> None:
+    """`seated` are the same runs, as members of this group even if they were resumed from another."""
+    for comparison in [] if as_json else by_workload(into_entries(seated)):
+        print_rich(draw_report(comparison_report(comparison)))
+    runs = [str(results[0].group)] if results == seated else [run.id for run in results]
+    say(f"To export this: python -m runner compare {' '.join(runs)} --output comparison.md")
 
 
 def report_skipped(skipped: list[Skipped]) -> None:

@@ -25,7 +25,7 @@ def main(words: list[str]) -> int:
                 run.id,
                 run.title,
                 run.status,
-                run.check.verdict,
+                run.check_text,
                 number(run.total_s),
                 number(run.median_step_ms),
                 gib(run.peak_memory_bytes),

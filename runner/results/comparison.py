@@ -10,6 +10,7 @@ from typing import Any
 from runner.results.entry import Entry
 from runner.results.fidelity import Fidelity, fidelity
 from runner.results.figures import FIGURES, Figure, known_figures
+from runner.results.limits import NO_LIMITS, Limits
 from runner.results.relative_figures import relative_figures
 from runner.results.report import Table
 from runner.results.result import Result
@@ -35,6 +36,7 @@ class Row:
 @dataclass(frozen=True)
 class Comparison:
     entries: list[Entry]
+    limits: Limits = NO_LIMITS
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -66,7 +68,11 @@ class Comparison:
     @cached_property
     def frontier(self) -> list[Row]:
         """The ranked rows that no other one beats or equals in speed, memory and fidelity at once."""
-        costs = [(row, _costs(row)) for row in self.rows if row.speedup and row.speedup.ratio]
+        costs = [
+            (row, _costs(row))
+            for row in self.rows
+            if row.speedup and row.speedup.ratio and not row.speedup.had_neighbour
+        ]
         costs += [(self.rows[0], _costs(self.rows[0]))] if costs else []
         return [
             row
@@ -112,4 +118,16 @@ def _facts(result: Result) -> Iterator[tuple[str, Any]]:
     for name, value in result.environment.items():
         if name == "other_nodes":
             value = [node.get("host") for node in value]
+        elif name == "sources":
+            value = {f"{library} commit": _commit_text(state) for library, state in value.items()}
+        elif name == "files":
+            value = {f"{setting} SHA-256": digest[:12] for setting, digest in value.items()}
         yield from value.items() if isinstance(value, dict) else [(name, value)]
+
+
+def _commit_text(state: dict[str, Any]) -> str:
+    return (
+        f"{state['commit'][:12]}, dirty ({state['diff_sha256'][:6]})"
+        if state["diff_sha256"]
+        else str(state["commit"][:12])
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from runner.results.comparison import Comparison, Row
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.figures import Figure
+from runner.results.gate import describe, rule
 from runner.results.projection import describe_projection
 from runner.results.report import Picture, Report, Section, Table
 from runner.results.uncertainty import CONFIDENCE
@@ -29,7 +30,7 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
         *_in_parts("More figures", figure_table(comparison, details)),
         Section("Charts", pictures=list(pictures)),
-        Section("Reproduce", commands=_commands(comparison)),
+        Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
     return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
 
@@ -54,19 +55,20 @@ def _diagnoses_report(comparison: Comparison) -> Report:
     sections = [
         *(section for row in rows for section in diagnosis_sections(row.run, f"{row.name}: " * (len(rows) > 1))),
         Section("What differs", comparison.differences()),
-        Section("Reproduce", commands=_commands(comparison)),
+        Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
     return Report("vidbench attention diagnosis", lead, [section for section in sections if not section.is_empty])
 
 
 def verdicts(comparison: Comparison) -> list[str]:
-    """Every failed check, and the fastest of the rest."""
+    """The gate, every failed check, and the fastest of the rest."""
     baseline, *others = comparison.rows
-    lines = [f"{row.name} FAILED its output check." for row in comparison.rows if row.run.check.verdict == "failed"]
+    lines = describe(rule(comparison))
+    lines += [f"{row.name} FAILED its output check." for row in comparison.rows if row.run.check.verdict == "failed"]
     ranked = [(row.speedup.ratio, row) for row in others if row.speedup and row.speedup.ratio]
-    if ranked:
-        lines.append(_describe(max(ranked, key=lambda pair: pair[0])[1], baseline, len(ranked) > 1))
-    elif others and others[0].speedup and not others[0].speedup.projected:
+    if undisturbed := [pair for pair in ranked if not (pair[1].entry.had_neighbour or baseline.entry.had_neighbour)]:
+        lines.append(_describe(max(undisturbed, key=lambda pair: pair[0])[1], baseline, len(undisturbed) > 1))
+    elif not ranked and others and others[0].speedup and not others[0].speedup.projected:
         lines.append(f"{others[0].name} has no speed-up over {baseline.name}: {others[0].speedup.note}.")
     forecasts = [(row.name, row.speedup.text) for row in others if row.speedup and row.speedup.projected]
     return lines + [f"{name} against {baseline.name}: {text}, which is not measured." for name, text in forecasts]
@@ -80,7 +82,7 @@ def headline_table(comparison: Comparison) -> Table:
             f"{row.name} {_FRONTIER_MARK}" if row in comparison.frontier else row.name,
             row.speedup.text if row.speedup else "baseline",
             row.speedup.verdict if row.speedup else "",
-            row.run.check.verdict,
+            row.run.check_text,
             *(figure.text(row.entry) for figure in figures),
             row.run.hardware,
             ", ".join(row.run.labels if row.run.status == "ok" else [row.run.status, *row.run.labels]),
@@ -124,7 +126,7 @@ def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
         bounds = f"{CONFIDENCE:.0%} interval {gain.interval[0]:.2f}–{gain.interval[1]:.2f}"
         claim = f"is {relation} {baseline.name}: {gain.text} ({bounds})"
     doubts = " There are warnings below." if any(run.warnings for run in row.entry.runs + baseline.entry.runs) else ""
-    return f"{subject} {claim}. Output check: {row.run.check.verdict}.{doubts}"
+    return f"{subject} {claim}. Output check: {row.run.check_text}.{doubts}"
 
 
 def legend(comparison: Comparison) -> Iterator[str]:
@@ -138,7 +140,7 @@ def legend(comparison: Comparison) -> Iterator[str]:
             yield f"Intervals are at {CONFIDENCE:.0%}, with an assumed noise between processes. --rounds measures it."
 
 
-def _commands(comparison: Comparison) -> list[str]:
+def reproducing_commands(comparison: Comparison) -> list[str]:
     """Runs that were interleaved, and that share their flags, are started again with one command."""
     words = [shlex.split(row.run.command) for row in comparison.rows]
     rounds = max(len(entry.runs) for entry in comparison.entries)

@@ -1,5 +1,6 @@
 """An attention diagnosis in words and tables."""
 
+import shlex
 from collections.abc import Iterator
 
 from runner.events import AttentionCall, Diagnosed, MaskVariant, VariantTime
@@ -7,6 +8,7 @@ from runner.results.report import Section, Table
 from runner.results.result import Result
 from runner.results.text import UNKNOWN, byte_size, number
 from runner.settings.families import TRAITS
+from runner.settings.values import as_flags
 
 _WORTH_A_CHANGE = 0.03
 # Each saving starts from the dense mask. Without the padding trimmed, dropping the mask changes the result.
@@ -50,7 +52,9 @@ def advice(diagnosis: Diagnosed, family: str) -> str:
         return "Keep attention_provider = stock: no setting here is both exact and faster for this attention."
     times = {one.name: one.ms for one in call.variants}
     before, after = times[call.stock], times[str(settings.get("attention_provider", MaskVariant.NONE_TRIMMED))]
-    flags = " ".join(f"--{name}" if value is True else f"--{name} {value}" for name, value in settings.items())
+    flags = " ".join(
+        f"--{name}" if value is True else shlex.join(as_flags({name: value})) for name, value in settings.items()
+    )
     return f"Use {flags}: this attention goes from {number(before)} ms to {number(after)} ms, with the same result."
 
 

@@ -18,6 +18,10 @@ class Entry:
         """The run that speaks for all: one that went wrong, if any did."""
         return min(self.runs, key=lambda run: (run.status == "ok", _WORST_FIRST.index(run.check.verdict)))
 
+    @property
+    def had_neighbour(self) -> bool:
+        return any(run.had_neighbour for run in self.runs)
+
     def mean(self, value: Callable[[Result], float | None]) -> float | None:
         known = [found for run in self.runs if (found := value(run)) is not None]
         if not known:
@@ -27,7 +31,10 @@ class Entry:
 
 def into_entries(results: Iterable[Result]) -> list[Entry]:
     """Joins the rounds of each configuration. Rounds that were cut short are left out if others ran to their end."""
-    seats: dict[object, list[Result]] = {}
+    seats: dict[object, dict[int, Result]] = {}
     for result in results:
-        seats.setdefault((result.group, result.slot) if result.group else result.folder, []).append(result)
-    return [Entry([run for run in runs if run.status in ("ok", "failed")] or runs[:1]) for runs in seats.values()]
+        rounds = seats.setdefault((result.group, result.slot) if result.group else result.folder, {})
+        # A resumed round takes the place of its earlier attempt.
+        rounds[result.round] = max(result, rounds.get(result.round, result), key=lambda run: run.created_at)
+    attempts = [list(rounds.values()) for rounds in seats.values()]
+    return [Entry([run for run in runs if run.status in ("ok", "failed")] or runs[:1]) for runs in attempts]

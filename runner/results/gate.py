@@ -1,11 +1,21 @@
-"""The regression gate: is any run slower than the baseline by more than a given share, beyond noise?"""
+"""The gate: is any run slower, larger or further from the baseline than its comparison's limits allow?"""
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from runner.results.comparison import Comparison, Row
+from runner.results.entry import Entry
+from runner.results.fidelity import fidelity
+from runner.results.limits import Limits
+from runner.results.speedup import Speedup, speedup, why_incomparable
+from runner.results.text import gib, number
 
-Outcome = Literal["passed", "inconclusive", "slower"]
+# The mildest first.
+Outcome = Literal["passed", "inconclusive", "larger", "slower", "failed"]
+
+_TIMES = {"total": "total time", "denoise": "denoising time", "step": "time a step"}
 
 
 @dataclass(frozen=True)
@@ -14,19 +24,99 @@ class Ruling:
     message: str
 
 
+def worst(rulings: Iterable[Ruling]) -> Outcome:
+    return max((ruling.outcome for ruling in rulings), key=get_args(Outcome).index, default="passed")
+
+
+def describe(rulings: list[Ruling]) -> list[str]:
+    """The verdict, and then each ruling, the gravest first."""
+    words = {"passed": "passed", "inconclusive": "INCONCLUSIVE"}
+    ordered = sorted(rulings, key=lambda ruling: -get_args(Outcome).index(ruling.outcome))
+    return [f"Gate: {words.get(worst(rulings), 'FAILED')}.", *(one.message for one in ordered)] if rulings else []
+
+
+def rule(comparison: Comparison) -> list[Ruling]:
+    return [ruling for row in comparison.rows[1:] for ruling in rule_on(row, comparison.rows[0], comparison.limits)]
+
+
+def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
+    """A neighbour on the GPU is ruled on even where there is no limit."""
+    if crowded := [one.name for one in (baseline, row) if one.entry.had_neighbour]:
+        cause = f"another process was on the GPU during {' and '.join(crowded)}"
+        yield Ruling("inconclusive", f"{row.name} is inconclusive: {cause}. Run again with --wait-idle.")
+    elif limits.slower_percent is not None:
+        yield _on_speed(row, baseline.entry, limits.slower_percent)
+    if limits.memory_percent is not None:
+        yield _on_memory(row, baseline.entry, limits.memory_percent)
+    if limits.min_psnr_db is not None or limits.max_latent_error is not None:
+        yield from _on_output(row, baseline.entry, limits)
+
+
 def rule_on_speed(comparison: Comparison, allowed_percent: float) -> list[Ruling]:
-    return [_rule(row, allowed_percent) for row in comparison.rows[1:]]
+    return rule(Comparison(comparison.entries, Limits(slower_percent=allowed_percent)))
 
 
-def _rule(row: Row, allowed_percent: float) -> Ruling:
+def _on_speed(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
+    """A faster decode must not hide slower denoising, so both are held to the limit."""
     gain = row.speedup
     assert gain is not None
     if gain.ratio is None:
         return Ruling("inconclusive", f"{row.name} cannot be compared: {gain.note}.")
-    if gain.interval is None:
+    gains = {one.basis: one for one in (gain, speedup(baseline, row.entry, "denoise"))}.values()
+    if any(one.interval is None for one in gains):
         return Ruling("inconclusive", f"{row.name} has no verdict from one repeat. Use --repeats 3, or --rounds 3.")
-    change, most, least = (100 * (1 / ratio - 1) for ratio in (gain.ratio, *gain.interval))
-    found = f"its time changed by {change:+.1f}% ({least:+.1f}% to {most:+.1f}%), and {allowed_percent:g}% is allowed"
-    if least > allowed_percent:
-        return Ruling("slower", f"{row.name} is slower: {found}.")
+    changes = {_TIMES[one.basis or "total"]: _change_percent(one) for one in gains}
+    found = ", and its ".join(
+        f"{name} {'changed ' * (not place)}by {change:+.1f}% ({least:+.1f}% to {most:+.1f}%)"
+        for place, (name, (change, most, least)) in enumerate(changes.items())
+    )
+    is_slower = any(least > allowed_percent for *_, least in changes.values())
+    message = f"{row.name} {'is slower' if is_slower else 'passes'}: its {found}. {allowed_percent:g}% is allowed."
+    return Ruling("slower" if is_slower else "passed", message)
+
+
+def _change_percent(gain: Speedup) -> list[float]:
+    assert gain.ratio and gain.interval
+    return [100 * (1 / ratio - 1) for ratio in (gain.ratio, *gain.interval)]
+
+
+def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
+    before, after = (max(run.device_peak_bytes or 0 for run in entry.runs) for entry in (baseline, row.entry))
+    obstacle = why_incomparable(baseline.lead, row.run)
+    if any(baseline.lead.effective[name] != row.run.effective[name] for name in ("device", "weights")):
+        obstacle = obstacle or "they differ in device or weights"
+    if baseline.lead.settings["scope"] != row.run.settings["scope"]:
+        obstacle = obstacle or "only one of the two decodes"
+    if obstacle or not (before and after):
+        return Ruling("inconclusive", f"{row.name}'s memory cannot be compared: {obstacle or 'it is unknown'}.")
+    change = 100 * (after / before - 1)
+    found = f"its peak went from {gib(before)} to {gib(after)} GiB, by {change:+.1f}%. {allowed_percent:g}% is allowed"
+    if change > allowed_percent:
+        return Ruling("larger", f"{row.name} needs more memory: {found}.")
     return Ruling("passed", f"{row.name} passes: {found}.")
+
+
+def _on_output(row: Row, baseline: Entry, limits: Limits) -> Iterator[Ruling]:
+    """Every round is held to the limits."""
+    if obstacle := why_incomparable(baseline.lead, row.run):
+        outcome: Outcome = "failed" if "failed" in (row.run.status, row.run.check.verdict) else "inconclusive"
+        yield Ruling(outcome, f"{row.name}'s output is not judged: {obstacle}.")
+        return
+    scores = [fidelity(baseline.lead, run) for run in row.entry.runs]
+    # Each with the sign that makes more of it worse.
+    for name, values, limit, sign, unit in (
+        ("PSNR", [one.psnr_db for one in scores], limits.min_psnr_db, -1, " dB"),
+        ("latent error", [one.latent_error for one in scores], limits.max_latent_error, 1, ""),
+    ):
+        if limit is None:
+            continue
+        known = [sign * value for value in values if value is not None]
+        furthest = max(known, default=-math.inf)
+        found = f"its {name} against the baseline is {number(sign * furthest)}{unit}, and the limit is {limit:g}{unit}"
+        if furthest > sign * limit:
+            yield Ruling("failed", f"{row.name} misses: {found}.")
+        elif len(known) < len(values):
+            cause = scores[0].note or f"a run has no usable {'frames' if unit else 'latents'}, as in a narrower scope"
+            yield Ruling("inconclusive", f"{row.name} has no {name} against the baseline: {cause}.")
+        else:
+            yield Ruling("passed", f"{row.name} passes: {found}.")

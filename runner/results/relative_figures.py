@@ -58,6 +58,12 @@ def _repayment(baseline: Entry, entry: Entry) -> float | None:
     gain = speedup(baseline, entry)
     extra = (entry.mean(lambda run: run.compile_s) or 0) - (baseline.mean(lambda run: run.compile_s) or 0)
     seconds = entry.mean(lambda run: run.total_s if gain.basis == "total" else run.denoise_s)
-    if not gain.ratio or gain.ratio <= 1 or gain.reading == "within noise" or extra <= 0 or not seconds:
+    if (
+        not gain.ratio
+        or gain.ratio <= 1
+        or gain.reading in ("within noise", "inconclusive")
+        or extra <= 0
+        or not seconds
+    ):
         return None
     return None if entry.lead.settings["scope"] == "forward" else math.ceil(extra / (seconds * (gain.ratio - 1)))

@@ -10,7 +10,13 @@ _REMEDIES = (
     (("decode",), _OUT_OF_MEMORY, "Try --vae_tiling, or --scope denoise to leave decoding out."),
     ((), _OUT_OF_MEMORY, "Try --offload model or block, fewer frames, or more GPUs with --ulysses_degree."),
     (("check",), r"^The decode ", "Try --vae_dtype bfloat16, which cannot overflow, or --vae_dtype stock."),
-    (("check",), r"is off by|NaN or infinity", "Turn its options off one at a time to find the one that is wrong."),
+    (
+        ("check",),
+        r"is off by|NaN or infinity",
+        "Turn its options off one at a time. For an approximate kernel or plugin, set --check_limit.",
+    ),
+    ((), r"was never called", "Does the plugin replace the attention processors? Then use --attention_provider stock."),
+    ((), r"must return|A ring needs", "See the kernel's signature in docs/recipes.md."),
     ((), r"No space left|quota exceeded", "Free some disk space, or move VIDBENCH_HOME or --cache_dir."),
     ((), r"^The run hung", "Read the ranks' stacks. If a step or a compile really takes that long, raise --timeout."),
     ((), r"EADDRINUSE|address already in use", "Give --rdzv_endpoint another port."),
@@ -28,6 +34,10 @@ _REMEDIES = (
     ((), r"stream is capturing|during capture", "Try --cudagraph false."),
     ((), r"NCCL", "Run it again with --env NCCL_DEBUG=INFO, and read the log."),
 )
+
+
+def is_out_of_memory(cause: Cause) -> bool:
+    return bool(re.search(_OUT_OF_MEMORY, cause.message, re.IGNORECASE))
 
 
 def remedy(cause: Cause) -> str:

@@ -7,6 +7,10 @@ import msgspec
 
 from runner.events import Diagnosed, Measure, Phase, Profiled, Status, Verdict
 from runner.naming import run_name
+from runner.settings.schema import GRAPHING_MODES
+
+# A warning starts with this, and is how a result says that it had a neighbour.
+NEIGHBOUR_WARNING = "Another process was using GPU"
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -157,6 +161,23 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def has_all_ranks(self) -> bool:
         """Of a run on several nodes, only node 0's result does."""
         return not self.effective.get("node_rank")
+
+    @property
+    def had_neighbour(self) -> bool:
+        return any(warning.startswith(NEIGHBOUR_WARNING) for warning in self.warnings)
+
+    @property
+    def device_peak_bytes(self) -> int | None:
+        """What a memory limit is held against. A CUDA graph's pool is reserved, and never counts as allocated."""
+        if self.effective["device"] == "cpu":
+            return self.peak_host_bytes
+        has_graphs = self.effective.get("cudagraph") or self.effective["compile_mode"] in GRAPHING_MODES
+        return self.peak_reserved_bytes if has_graphs else self.peak_memory_bytes
+
+    @property
+    def check_text(self) -> str:
+        declared = self.settings.get("check_limit")
+        return f"lossy, up to {declared:g}" if declared and self.check.verdict == "lossy" else self.check.verdict
 
     @property
     def workload(self) -> str:

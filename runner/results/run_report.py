@@ -37,10 +37,18 @@ def run_report(result: Result) -> Report:
             Section(f"Rank {rank}, innermost call first", verbatim=textwrap.dedent(stack) or "It did not answer.")
             for rank, stack in result.stacks.items()
         ),
+        Section("Code", points=_code_lines(result)),
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
     return Report(f"{result.title}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+
+
+def _code_lines(result: Result) -> list[str]:
+    sources, files = (result.environment.get(name, {}) for name in ("sources", "files"))
+    lines = [f"Python: {result.settings['python']}"] if result.settings.get("python") else []
+    lines += [f"{name}: commit {one['commit'][:12]}{', dirty' * one['dirty']}" for name, one in sources.items()]
+    return lines + [f"{result.settings.get(name, name)}: SHA-256 {digest[:12]}" for name, digest in files.items()]
 
 
 def summary_line(result: Result) -> str:

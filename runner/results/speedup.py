@@ -8,7 +8,7 @@ from runner.results.result import Result
 from runner.results.uncertainty import PROCESS_NOISE, Estimate, estimate, ratio_interval
 
 Basis = Literal["total", "denoise", "step"]
-Reading = Literal["faster", "slower", "within noise"]
+Reading = Literal["faster", "slower", "within noise", "inconclusive"]
 
 _UNREAL = ("tiny", "shared GPU")
 
@@ -23,9 +23,12 @@ class Speedup:
     note: str = ""
     # A forecast is a range, and has no ratio: it is never ranked, and passes no gate.
     projected: tuple[float, float] | None = None
+    had_neighbour: bool = False
 
     @property
     def reading(self) -> Reading | None:
+        if self.had_neighbour:
+            return "inconclusive"
         if self.interval is None:
             return None
         return "faster" if self.interval[0] > 1 else "slower" if self.interval[1] < 1 else "within noise"
@@ -39,6 +42,8 @@ class Speedup:
 
     @property
     def verdict(self) -> str:
+        if self.had_neighbour:
+            return "inconclusive"
         if self.interval is None:
             return "" if self.ratio is None else "no verdict"
         return f"{self.reading}, {self.interval[0]:.2f}–{self.interval[1]:.2f}"
@@ -55,6 +60,8 @@ def speedup(baseline: Entry, entry: Entry, basis: Basis | None = None) -> Speedu
         (least, most), (our_least, our_most) = _with_traffic(baseline, basis), _with_traffic(entry, basis)
         note = "; ".join(filter(None, ["a projection is not a measurement", note]))
         return Speedup(basis=basis, note=note, projected=(least / our_most, most / our_least))
+    if baseline.had_neighbour or entry.had_neighbour:
+        return Speedup(before.seconds / after.seconds, basis, note=note, had_neighbour=True)
     return Speedup(before.seconds / after.seconds, basis, ratio_interval(before, after), note)
 
 

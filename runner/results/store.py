@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -23,7 +23,7 @@ RESULT = "result.json"
 LOG = "run.log"
 SETTINGS_FILE = "settings.toml"
 MAX_LABEL_CHARACTERS = 80
-_LABEL = "label.txt"
+LABEL = "label.txt"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class History:
 
     results: list[Result]
     problems: list[str]
+    unreadable_labels: dict[Path, str] = field(default_factory=dict)
 
 
 def new_run_folder() -> Path:
@@ -85,7 +86,7 @@ def _read_result(folder: Path) -> Result:
 
 def read_label(folder: Path) -> str:
     try:
-        return " ".join((folder / _LABEL).read_text(encoding="utf-8-sig", errors="replace").split())
+        return " ".join((folder / LABEL).read_text(encoding="utf-8-sig", errors="replace").split())
     except OSError:
         return ""
 
@@ -95,7 +96,7 @@ def set_label(folder: Path, label: str) -> None:
     if len(label) > MAX_LABEL_CHARACTERS:
         raise Refusal(f"A label has {MAX_LABEL_CHARACTERS} characters at most.")
     try:
-        write_atomically(folder / _LABEL, label.encode())
+        write_atomically(folder / LABEL, label.encode())
     except OSError as error:
         raise Refusal(f"{folder} cannot be labelled: {error.strerror}.") from None
 
@@ -115,7 +116,7 @@ def run_folders() -> list[Path]:
 
 
 def load_history() -> History:
-    results, problems = [], []
+    results, problems, labels = [], [], {}
     for folder in run_folders():
         try:
             result, remarks = _open_with_damage(folder)
@@ -123,7 +124,8 @@ def load_history() -> History:
             problems += [f"In {folder}, {remark}" for remark in remarks]
         except Refusal as refusal:
             problems.append(str(refusal))
-    return History(sorted(results, key=lambda result: result.created_at, reverse=True), problems)
+            labels[folder] = read_label(folder)
+    return History(sorted(results, key=lambda result: result.created_at, reverse=True), problems, labels)
 
 
 def find_run(wanted: str) -> Result:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from runner import events
+from runner.results.result import NEIGHBOUR_WARNING
 from runner.results.state import RunState
 from runner.settings.families import DATA_DEPENDENT_CACHES
 
@@ -53,7 +54,7 @@ def _cards(state: RunState) -> Iterator[str]:
         for reason, count in slowed.items():
             yield f"GPU {gpu} was throttled ({reason}) in {count} of {len(samples)} readings."
         if shared := sum(bool(sample.other_processes) for sample in samples):
-            yield f"Another process was using GPU {gpu} in {shared} of {len(samples)} readings."
+            yield f"{NEIGHBOUR_WARNING} {gpu} in {shared} of {len(samples)} readings."
 
 
 def _steadiness(seconds: list[float]) -> Iterator[str]:

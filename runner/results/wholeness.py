@@ -55,8 +55,16 @@ class _Repeats(msgspec.Struct):
     total: list[float]
 
 
+class _Source(msgspec.Struct):
+    commit: str
+    dirty: bool
+    diff_sha256: str | None
+
+
 class _Environment(msgspec.Struct):
     devices: list[str] = []
+    sources: dict[str, _Source] = {}
+    files: dict[str, str] = {}
 
 
 class _Whole(msgspec.Struct):

@@ -1,5 +1,6 @@
 """Recognises a model from its id: a catalogue entry, or a folder or fine-tune by its configuration files."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,17 @@ from runner.errors import Refusal, nearest
 from runner.redaction import redact, secrets_pattern
 from runner.settings.catalogue import Component, Model, ShapeRule, catalogue
 from runner.settings.generic import describe_pipeline
+from runner.settings.interpreter import OWN_INTERPRETER, Interpreter
 
 
-def find_model(model_id: str, cache_dir: str = "") -> Model:
+def find_model(model_id: str, cache_dir: str = "", interpreter: Interpreter = OWN_INTERPRETER) -> Model:
     if model_id.lower() in catalogue():
         return catalogue()[model_id.lower()]
     index = _read_config(model_id, "model_index.json", cache_dir)
     class_name = index.get("_class_name")
     relatives = [model for model in catalogue().values() if model.pipeline.class_name == class_name]
     if not relatives:
-        return describe_pipeline(model_id, index)
+        return describe_pipeline(model_id, index, interpreter)
     components = {
         name: Component(index[name][1], _read_config(model_id, file, cache_dir))
         for name, file in _CONFIG_FILES.items()
@@ -82,6 +84,7 @@ def _read_config(model_id: str, name: str, cache_dir: str) -> dict[str, Any]:
         raise Refusal(f"{path} is damaged: {error}.") from None
 
 
+@cache
 def _download(model_id: str, name: str, cache_dir: str) -> Path:
     # Imported late, because it is slow and most runs never ask the hub.
     from huggingface_hub import hf_hub_download

@@ -6,6 +6,7 @@ from typing import Any
 from runner.errors import Refusal
 from runner.settings.catalogue import Component, Miniature, Model, ShapeRule
 from runner.settings.families import GENERIC
+from runner.settings.interpreter import Interpreter
 from runner.settings.machine import ask_probe
 
 # For each setting, the names under which pipelines take it.
@@ -24,9 +25,9 @@ _UNPUBLISHED_DEFAULTS = {"dtype": "bfloat16", "fps": 16}
 REQUIRED = "<required>"
 
 
-def describe_pipeline(model_id: str, index: dict[str, Any]) -> Model:
+def describe_pipeline(model_id: str, index: dict[str, Any], interpreter: Interpreter) -> Model:
     class_name = str(index.get("_class_name"))
-    parameters = ask_probe(dict[str, Any], "signature", class_name)
+    parameters = ask_probe(dict[str, Any], interpreter, "signature", class_name)
     if not parameters:
         raise Refusal(f"{model_id} is a {class_name}, which the installed diffusers does not have.")
     arguments = {setting: name for setting, names in _ARGUMENT_NAMES.items() for name in names if name in parameters}

@@ -106,7 +106,11 @@ def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Mach
         raise Refusal(f"attention_provider {provider} has no {dtype} kernel. Use --dtype bfloat16, or provider sdpa.")
     problems = []
     for module in need.modules:
-        problem = hub_kernel_problem() if module == HUB_FA3 else machine.kernels.get(module, "not installed")
+        problem = (
+            hub_kernel_problem(machine.interpreter)
+            if module == HUB_FA3
+            else machine.kernels.get(module, "not installed")
+        )
         if problem is None and dtype not in _MODULE_DTYPES.get(module, _HALF):
             problem = f"has no {dtype} kernel"
         if problem is None:

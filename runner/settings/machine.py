@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +11,11 @@ from typing import TypeVar
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from runner.errors import Refusal
-from runner.home import INSTALL_ROOT, child_environment, home, write_atomically
+from runner.home import home, write_atomically
+from runner.settings.interpreter import OWN_INTERPRETER, Interpreter
 from runner.settings.nodes import Nodes
 
 Answer = TypeVar("Answer")
@@ -38,6 +39,13 @@ class Gpu(msgspec.Struct, frozen=True):
     capability: tuple[int, int] | None = None
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """Of a library that may come from git: the commit that pip installed, or the folder from which it is imported."""
+
+    commit: str = ""
+    folder: str = ""
+
+
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
     """`kernels` maps each kernel module to None if it imports, or else to the reason that it does not."""
 
@@ -47,63 +55,72 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     kernels: dict[str, str | None] = {}
     has_cpp_compiler: bool = True
     versions: dict[str, str | None] = {}
-    # Not probed: the command line says it.
+    origins: dict[str, Origin] = {}
+    # Not probed: the command line says these.
     nodes: Nodes = Nodes()
+    interpreter: Interpreter = OWN_INTERPRETER
 
 
-def probe_machine(anew: bool = False) -> Machine:
+def probe_machine(anew: bool = False, interpreter: Interpreter = OWN_INTERPRETER) -> Machine:
     if anew:
         with suppress(OSError):
-            _cache_file(("machine",)).unlink()
+            _cache_file(interpreter, "machine").unlink()
     # A GPU that could not be opened may have been merely busy, so that answer is not kept.
-    machine = ask_probe(Machine, "machine")
+    machine = ask_probe(Machine, interpreter, "machine")
     if machine.unusable_gpu:
-        _cache_file(("machine",)).unlink(missing_ok=True)
-    return machine
+        _cache_file(interpreter, "machine").unlink(missing_ok=True)
+    return replace(machine, interpreter=interpreter)
 
 
-def hub_kernel_problem() -> str | None:
+def as_seen_by(interpreter: Interpreter, machine: Machine) -> Machine:
+    if interpreter == machine.interpreter:
+        return machine
+    return replace(probe_machine(interpreter=interpreter), nodes=machine.nodes)
+
+
+def hub_kernel_problem(interpreter: Interpreter = OWN_INTERPRETER) -> str | None:
     """Fetches the hub's FA3 build. Returns why that failed, if it did."""
-    problem = ask_probe(str, "hub-kernel")
+    problem, cached = ask_probe(str, interpreter, "hub-kernel"), _cache_file(interpreter, "hub-kernel")
     with suppress(OSError):
-        if problem and time.time() - _cache_file(("hub-kernel",)).stat().st_mtime > _FAILED_DOWNLOAD_KEPT_S:
-            _cache_file(("hub-kernel",)).unlink()
-            problem = ask_probe(str, "hub-kernel")
+        if problem and time.time() - cached.stat().st_mtime > _FAILED_DOWNLOAD_KEPT_S:
+            cached.unlink()
+            problem = ask_probe(str, interpreter, "hub-kernel")
     return problem or None
 
 
-def ask_probe(answer_type: type[Answer], *question: str) -> Answer:
-    cached = _cache_file(question)
+def ask_probe(answer_type: type[Answer], interpreter: Interpreter, *question: str) -> Answer:
+    cached = _cache_file(interpreter, *question)
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(cached.read_bytes(), type=answer_type)
     try:
         probe = subprocess.run(
-            [sys.executable, "-m", "runner.worker.probe", *question],
-            env=child_environment(),
+            [interpreter.executable, "-m", "runner.worker.probe", *question],
+            env=interpreter.variables(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PROBE_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
         raise Refusal(f"torch did not answer within {_PROBE_TIMEOUT_S} s. Does nvidia-smi work?") from None
-    if probe.returncode:
-        cause = probe.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Refusal(f"Probing this environment failed: {cause or f'exit status {probe.returncode}'}")
+    if probe.returncode or not probe.stdout.strip():
+        cause = probe.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {probe.returncode}"
+        advice = " It needs Python 3.11 or later, with vidbench's dependencies." * bool(interpreter.python)
+        raise Refusal(f"Probing {interpreter.python or 'this environment'} failed: {cause.rstrip('.')}.{advice}")
     answer = probe.stdout.splitlines()[-1]
     with suppress(OSError):
         write_atomically(cached, answer)
     return msgspec.json.decode(answer, type=answer_type)
 
 
-def _cache_file(question: tuple[str, ...]) -> Path:
-    # Installing or removing a package changes its folder's modification time. The first entry is the working folder.
-    libraries = [Path(entry) for entry in sys.path[1:] if entry != str(INSTALL_ROOT) or entry.endswith("-packages")]
+def _cache_file(interpreter: Interpreter, *question: str) -> Path:
+    # Installing or removing a package changes its folder's modification time.
+    watched = [*interpreter.library_folders(), Path(__file__)]
     environment = (
         question,
-        sys.executable,
+        interpreter.executable,
         platform.node(),
         round(psutil.boot_time(), -2),
-        [(str(path), path.stat().st_mtime) for path in [*libraries, Path(__file__)] if path.exists()],
+        [(str(path), path.stat().st_mtime) for path in watched if path.exists()],
         sorted(map(str, Path("/dev").glob("nvidia[0-9]*"))),
         [os.environ.get(name) for name in _DEVICE_VARIABLES],
     )

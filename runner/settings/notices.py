@@ -9,6 +9,8 @@ from runner.settings.plan import Substitution
 from runner.settings.schema import Settings
 from runner.settings.values import as_text
 
+CHANGES_NOTHING = "changes nothing"
+
 
 def notices(
     asked: Settings, actual: Settings, model: Model, substituted: tuple[Substitution, ...], machine: Machine
@@ -49,13 +51,14 @@ def _about_the_model(actual: Settings, model: Model) -> Iterator[str]:
     if model.image == "required" and not actual.image:
         yield "No image was given, so the video starts from a made-up one."
     if actual.scalar_timestep and not model.pipeline.config.get("expand_timesteps"):
-        yield f"{model.title} passes one timestep a sample already; scalar_timestep changes nothing."
+        yield f"{model.title} passes one timestep a sample already; scalar_timestep {CHANGES_NOTHING}."
     if actual.guidance == "batched" and traits.batches_guidance:
-        yield f"{model.title} batches its guidance passes already; guidance = batched changes nothing."
+        yield f"{model.title} batches its guidance passes already; guidance = batched {CHANGES_NOTHING}."
     for name in ("trim_context", "share_first_attention"):
         if getattr(actual, name) and not traits.cross_attention:
-            yield f"{model.title} has text and video in one attention; {name} changes nothing."
+            yield f"{model.title} has text and video in one attention; {name} {CHANGES_NOTHING}."
     if actual.vae_dtype == model.vae_dtype(actual):
-        yield f"{model.title} decodes in {actual.vae_dtype} already; vae_dtype changes nothing."
-    if traits.pads_joint_attention and actual.attention_provider != "stock" and not actual.trim_text:
+        yield f"{model.title} decodes in {actual.vae_dtype} already; vae_dtype {CHANGES_NOTHING}."
+    is_masked = traits.pads_joint_attention and not actual.trim_text and actual.scope != "attention"
+    if is_masked and actual.attention_provider != "stock":
         yield f"{actual.attention_provider} gets only the valid keys, in place of the dense mask. The padding stays."

@@ -20,10 +20,13 @@ def ranks_on_this_node(settings: Settings, machine: Machine) -> int:
     return settings.processes // nodes
 
 
-def choose_gpus(settings: Settings, machine: Machine) -> tuple[int, ...]:
+def choose_gpus(settings: Settings, machine: Machine) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The cards that the run is planned for, and those that it may take."""
     ranks = ranks_on_this_node(settings, machine)
     if settings.device == "cpu":
-        return ()
+        return (), ()
+    if settings.device != "cuda" and settings.gpus == "auto":
+        raise Refusal("Only NVML tells which cards are idle, so gpus = auto needs CUDA. List the cards.")
     needed, present = 1 if settings.placement == "shared" else ranks, len(machine.gpus)
     if needed > present:
         raise Refusal(
@@ -31,12 +34,23 @@ def choose_gpus(settings: Settings, machine: Machine) -> tuple[int, ...]:
             f"has {present}. Forecast the time with --placement projected, check the output with --placement shared, "
             f"lower ring_degree × ulysses_degree to {present}, or use --tiny."
         )
+    if settings.gpus == "auto":
+        alike = _largest_set_alike(machine)
+        if len(alike) < needed:
+            raise Refusal(f"gpus = auto takes cards of one model, and this machine has no {needed} alike. List them.")
+        return alike[:needed], alike
     chosen = settings.gpus or tuple(range(needed))
     if len(set(chosen)) != needed or len(chosen) != needed:
         raise Refusal(f"This run needs {needed} different GPUs, and gpus is {as_text(chosen)}. List exactly {needed}.")
     if max(chosen) >= present:
         raise Refusal(f"There is no GPU {max(chosen)}: the visible ones are numbered 0 to {present - 1}.")
-    return chosen
+    return chosen, chosen
+
+
+def _largest_set_alike(machine: Machine) -> tuple[int, ...]:
+    """Runs that are compared must not land on different models. The largest set is the one with most memory."""
+    sets = [[index for index, other in enumerate(machine.gpus) if other.name == gpu.name] for gpu in machine.gpus]
+    return tuple(max(sets, key=lambda alike: sum(machine.gpus[index].memory_bytes for index in alike)))
 
 
 def threads_per_rank(settings: Settings, machine: Machine) -> int:

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.naming import run_name
 from runner.settings.catalogue import Model
-from runner.settings.machine import Gpu
+from runner.settings.interpreter import OWN_INTERPRETER, Interpreter
+from runner.settings.machine import Gpu, Origin
 from runner.settings.nodes import Nodes
 from runner.settings.schema import Settings
 
@@ -47,6 +49,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     usable_kernels: dict[str, str | None] = {}
     seat: Seat = Seat()
     nodes: Nodes = Nodes()
+    interpreter: Interpreter = OWN_INTERPRETER
+    origins: dict[str, Origin] = {}
+    # The cards that it may take, by index. With `gpus = "auto"` there are more than it needs, until its turn comes.
+    eligible_gpus: dict[int, Gpu] = {}
+    label: str = ""
 
     @property
     def name(self) -> str:
@@ -61,8 +68,17 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         count = self.actual.processes // self.nodes.count
         return range(node * count, (node + 1) * count)
 
+    @property
+    def gpu_indices(self) -> tuple[int, ...]:
+        assert self.actual.gpus != "auto"
+        return self.actual.gpus
+
     def device_index(self, rank: int) -> int:
-        return self.actual.gpus[rank % len(self.actual.gpus)]
+        return self.gpu_indices[rank % len(self.gpu_indices)]
+
+    def on_gpus(self, indices: tuple[int, ...]) -> "Plan":
+        cards = tuple(self.eligible_gpus[index] for index in indices)
+        return replace(self, actual=replace(self.actual, gpus=indices), gpus=cards)
 
     @property
     def effective(self) -> dict[str, Any]:
@@ -74,7 +90,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             "family": self.model.family,
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
             "starts_from_image": self.model.uses_image(self.actual),
-            "gpus": list(self.actual.gpus),
+            "gpus": list(self.gpu_indices),
             "nnodes": self.nodes.count,
             "node_rank": self.nodes.rank,
             "substituted": msgspec.to_builtins(list(self.substituted)),

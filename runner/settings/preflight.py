@@ -7,29 +7,31 @@ from msgspec.structs import replace
 
 from runner.errors import Refusal
 from runner.settings.catalogue import Model
+from runner.settings.interpreter import interpreter_of
 from runner.settings.kernels import GPU_KERNELS, choose_kernel, usable_kernels
-from runner.settings.machine import Gpu, Machine
+from runner.settings.machine import Gpu, Machine, as_seen_by
 from runner.settings.model_rules import check_model_rules
 from runner.settings.notices import notices
 from runner.settings.placement import choose_gpus, threads_per_rank
 from runner.settings.plan import Plan, Substitution
 from runner.settings.presets import Preset
-from runner.settings.resolve import resolve
+from runner.settings.resolve import merge, resolve
 from runner.settings.rules import check_rules
-from runner.settings.schema import GRAPHING_MODES, Settings
+from runner.settings.schema import GRAPHING_MODES, Settings, is_function
 from runner.settings.values import Values, as_text, headless_command
 
 
 def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     """The plan for running `preset` with `overrides` (from `parse_values`), or a Refusal."""
+    machine = as_seen_by(interpreter_of(merge([*preset.layers, overrides])), machine)
     asked, model = resolve(preset.layers, overrides, machine)
     check_rules(asked)
     check_model_rules(asked, model)
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
-    actual = replace(actual, gpus=choose_gpus(actual, machine))
-    gpus = tuple(machine.gpus[index] for index in actual.gpus)
+    chosen, eligible = choose_gpus(actual, machine)
+    actual, gpus = replace(actual, gpus=chosen), tuple(machine.gpus[index] for index in chosen)
     provider, kernel_module = choose_kernel(actual.attention_provider, actual.dtype, gpus, machine, model.head_size)
     if provider == "stock" and _needs_own_processors(actual, model):
         provider = "sdpa"  # The kernel that the stock processors call, inside processors that can do these things.
@@ -50,8 +52,18 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
         notices=tuple(notices(asked, actual, model, substituted, machine)),
         versions=machine.versions,
         nodes=machine.nodes,
-        usable_kernels=usable_kernels(actual.dtype, gpus, machine) if actual.scope == "attention" else {},
+        usable_kernels=_kernels_to_diagnose(actual, gpus, machine),
+        interpreter=machine.interpreter,
+        origins=machine.origins,
+        eligible_gpus={index: machine.gpus[index] for index in eligible},
     )
+
+
+def _kernels_to_diagnose(settings: Settings, gpus: tuple[Gpu, ...], machine: Machine) -> dict[str, str | None]:
+    if settings.scope != "attention":
+        return {}
+    own = [settings.attention_provider] * is_function(settings.attention_provider)
+    return usable_kernels(settings.dtype, gpus, machine) | dict.fromkeys(own)
 
 
 def _choose_device(settings: Settings, machine: Machine) -> str:
@@ -80,6 +92,7 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "offload_stream": False,
         "placement": "devices" if settings.placement == "shared" else settings.placement,
         "gpus": () if device == "cpu" else settings.gpus,
+        "wait_idle": False,
     }
     changes = tuple(
         Substitution(name, getattr(settings, name), used)

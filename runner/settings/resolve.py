@@ -18,6 +18,7 @@ from runner.settings.schema import (
     TECHNIQUES,
     Settings,
     count_ranks,
+    is_function,
 )
 from runner.settings.values import Values
 
@@ -32,8 +33,14 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
     ("scope", lambda scope: scope != "pipeline", ["output_file", *DECODER_OPTIONS]),
-    ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile"]),
+    ("check", lambda is_on: not is_on, ["check_limit"]),
+    ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile", "check_limit"]),
 ]
+
+
+def is_own_kernel(name: str, value: Any) -> bool:
+    """It depends on no other setting: a diagnosis times it beside the built-in ones."""
+    return name == "attention_provider" and is_function(value)
 
 
 def merge(layers: Sequence[Values]) -> Values:
@@ -42,7 +49,9 @@ def merge(layers: Sequence[Values]) -> Values:
     for layer in layers:
         for name, is_off, dependents in DEPENDENT_SETTINGS:
             if name in layer and is_off(layer[name]):
-                merged = {key: value for key, value in merged.items() if key not in dependents}
+                merged = {
+                    key: value for key, value in merged.items() if key not in dependents or is_own_kernel(key, value)
+                }
         variables = merged.get("env", {}) | layer.get("env", {})
         merged |= layer | ({"env": variables} if variables else {})
     return merged
@@ -56,7 +65,7 @@ def stated_ranks(layers: Sequence[Values]) -> int:
 def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine) -> tuple[Settings, Model]:
     layers = [*preset_layers, overrides]
     stated = DEFAULTS | merge(layers)
-    model = find_model(stated["model_id"], stated["cache_dir"])
+    model = find_model(stated["model_id"], stated["cache_dir"], machine.interpreter)
     size = _decide_size(stated, model, machine)
     if size == "tiny":
         if not model.tiny.settings:

@@ -2,15 +2,17 @@
 
 import os
 import re
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec.structs import asdict
 
 from runner.errors import Refusal
 from runner.redaction import SECRET_NAME, secrets_pattern
 from runner.settings.families import DATA_DEPENDENT_CACHES
-from runner.settings.resolve import DEPENDENT_SETTINGS
-from runner.settings.schema import DEFAULTS, GRAPHING_MODES, MAX_RANKS, SETTINGS, Settings
+from runner.settings.interpreter import interpreter_of
+from runner.settings.resolve import DEPENDENT_SETTINGS, is_own_kernel
+from runner.settings.schema import DEFAULTS, GRAPHING_MODES, MAX_RANKS, SETTINGS, Settings, is_function
+from runner.settings.user_code import check_exists
 from runner.settings.values import as_text
 
 
@@ -21,6 +23,7 @@ def check_rules(settings: Settings) -> None:
     _check_offload(settings)
     _check_step_cache(settings)
     _check_precision(settings)
+    _check_user_code(settings)
     _check_files(settings)
     _check_variables(settings)
     _check_secrets(settings)
@@ -32,9 +35,10 @@ def _check_effect(settings: Settings) -> None:
     for name, is_off, dependents in DEPENDENT_SETTINGS:
         value = getattr(settings, name)
         for dependent in dependents:
-            if is_off(value) and getattr(settings, dependent) != DEFAULTS[dependent]:
+            stated = getattr(settings, dependent)
+            if is_off(value) and stated != DEFAULTS[dependent] and not is_own_kernel(dependent, stated):
                 raise Refusal(
-                    f"{dependent} = {as_text(getattr(settings, dependent))} would do nothing while {name} is {value}. "
+                    f"{dependent} = {as_text(stated)} would do nothing while {name} is {value}. "
                     f"Change {name}, or leave {dependent} out."
                 )
 
@@ -107,15 +111,18 @@ def _check_precision(settings: Settings) -> None:
         raise Refusal("vae_compile and vae_fuse are two ways to fuse the decoder. Use --vae_fuse false for the first.")
 
 
+def _check_user_code(settings: Settings) -> None:
+    references = {"plugin": settings.plugin, "kernel": settings.attention_provider}
+    for kind, reference in references.items():
+        if is_function(reference):
+            check_exists(kind, reference, interpreter_of(asdict(settings)))
+    if settings.check_limit and not any(map(is_function, references.values())):
+        raise Refusal(
+            "check_limit is for a kernel or a plugin of your own, and this run has none. Use --check_limit 0."
+        )
+
+
 def _check_files(settings: Settings) -> None:
-    source = settings.plugin.rpartition(":")[0]
-    if source.endswith(".py"):
-        if not Path(source).is_file():
-            raise Refusal(f"The plugin file {source} does not exist.")
-    elif source:
-        package = source.partition(".")[0]
-        if not package.isidentifier() or not (PathFinder.find_spec(package, [str(Path.cwd())]) or find_spec(package)):
-            raise Refusal(f"The plugin module {source} is not installed. For a file, write {source}.py:function.")
     if settings.output_file:
         output = Path(settings.output_file)
         if output.suffix.lower() != ".mp4" or output.is_dir():

@@ -1,5 +1,6 @@
 """Saves changed settings as a preset of the user's own."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import msgspec
 
 from runner.errors import Refusal
 from runner.home import user_presets_folder, write_atomically
-from runner.settings.presets import Preset, pop_text, read_toml, toml_files
+from runner.settings.presets import Preset, pop_text, preset_files, read_toml, toml_files
 from runner.settings.resolve import merge
 from runner.settings.values import Values, canonical
 
@@ -23,6 +24,18 @@ def path_for(name: str, parent: Preset) -> Path:
     if existing and existing != parent.path:
         raise Refusal(f"You have a preset {existing.stem} already. Choose another name.")
     return existing or user_presets_folder() / f"{name}.toml"
+
+
+def unused_path(name: str | None, parent: Preset) -> Path:
+    """For a preset that must hide no other. Without a name, the first free one of PARENT_tuned, PARENT_tuned_2, …"""
+    taken = preset_files()
+    if name is None:
+        stem = re.sub(r"^\W|[^\w.+-]", "_", parent.name)[:50] + "_tuned"
+        names = (stem + f"_{number}" * (number > 1) for number in itertools.count(1))
+        name = next(one for one in names if canonical(one) not in taken)
+    if canonical(name.removesuffix(".toml")) in taken:
+        raise Refusal(f"There is a preset {name} already. Choose another name.")
+    return path_for(name, parent)
 
 
 def save_preset(path: Path, parent: Preset, changes: Values) -> None:

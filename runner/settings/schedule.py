@@ -24,7 +24,7 @@ class Schedule:
     skipped: list[Skipped]
 
 
-def schedule(members: list[Member], machine: Machine, rounds: int = 1) -> Schedule:
+def schedule(members: list[Member], machine: Machine, rounds: int = 1, label: str = "") -> Schedule:
     """Rounds interleave the members, A B A B, so that a drift of the machine falls on all alike."""
     check_run_count(len(members) * rounds, "This request")
     runnable, skipped = [], []
@@ -35,7 +35,7 @@ def schedule(members: list[Member], machine: Machine, rounds: int = 1) -> Schedu
             skipped.append(Skipped(member.name, str(refusal)))
     group = secrets.token_hex(4) if len(members) * rounds > 1 else None
     plans = [
-        replace(plan, preset=member.preset_name, seat=Seat(group, slot, round_index, member.variant))
+        replace(plan, preset=member.preset_name, seat=Seat(group, slot, round_index, member.variant), label=label)
         for round_index in range(rounds)
         for slot, (member, plan) in enumerate(runnable)
     ]

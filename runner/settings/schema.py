@@ -1,7 +1,7 @@
 """Every setting, declared once. The flags, the dashboard and the reference page are derived from this."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
@@ -20,6 +20,10 @@ COMPILE_OPTIONS = (
     "persistent_reductions",
 )
 DECODER_OPTIONS = ("vae_dtype", "vae_channels_last", "vae_compile", "vae_fuse")
+PROVIDERS = ("stock", "auto", "sdpa", "cudnn", "flex", "triton", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage")
+FILE_SETTINGS = ("image", "control_video", "control_mask")
+# These may name a user's function.
+CODE_SETTINGS = ("attention_provider", "plugin")
 
 WORKLOAD = "Workload"
 SOURCE = "Source"
@@ -31,8 +35,13 @@ MEASUREMENT = "Measurement"
 EXTENSION = "Extension"
 
 
-def about(group: str, text: str, **limits: Any) -> Meta:
-    return Meta(description=text, extra={"group": group}, **limits)
+def about(group: str, text: str, names: tuple[str, ...] = (), **limits: Any) -> Meta:
+    """`names` are the choices of a setting that takes other text too."""
+    return Meta(description=text, extra={"group": group, "names": names}, **limits)
+
+
+def is_function(value: object) -> bool:
+    return isinstance(value, str) and ":" in value
 
 
 def count_ranks(ring_degree: int, ulysses_degree: int, guidance: str) -> int:
@@ -75,16 +84,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ] = "auto"
     device: Annotated[Literal["auto", "cuda", "xpu", "cpu"], about(SOURCE, "Kind of device to run on.")] = "auto"
     gpus: Annotated[
-        tuple[Annotated[int, Meta(ge=0)], ...],
-        about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. Empty takes the first ones."),
+        tuple[Annotated[int, Meta(ge=0)], ...] | Literal["auto"],
+        about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. `auto` takes idle ones, and empty the first."),
     ] = ()
+    wait_idle: Annotated[bool, about(SOURCE, "Wait until other people's jobs have left the GPUs.")] = False
     cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
 
     attention_provider: Annotated[
-        Literal[
-            "stock", "auto", "sdpa", "cudnn", "flex", "triton", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage"
-        ],
-        about(ATTENTION, "Attention kernel. `stock` leaves diffusers' processors; `auto` takes the best one here."),
+        str,
+        about(
+            ATTENTION,
+            "Attention kernel, or your own as `file.py:function`. `stock` leaves diffusers'; `auto` takes the best.",
+            names=PROVIDERS,
+        ),
     ] = "stock"
     fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
     scalar_timestep: Annotated[
@@ -183,6 +195,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         str, about(EXTENSION, "`file.py:function` or `module:function`, called with the pipeline on every rank.")
     ] = ""
     env: Annotated[dict[str, str], about(EXTENSION, "Environment variables for the workers, as `NAME=value`.")] = {}
+    python: Annotated[
+        str, about(EXTENSION, "Interpreter or virtual environment of the workers. Empty is vidbench's own.")
+    ] = ""
+    check_limit: Annotated[
+        float,
+        about(EXTENSION, "Declares your kernel or plugin lossy, up to this relative error. 0 is exact.", ge=0, lt=1),
+    ] = 0.0
 
     @property
     def token_shares(self) -> int:
@@ -226,7 +245,9 @@ class Setting:
 def _describe(field: msgspec.structs.FieldInfo) -> Setting:
     base, meta = get_args(field.type)
     default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-    choices = get_args(base) if get_origin(base) is Literal else ()
+    choices = get_args(base) if get_origin(base) is Literal else meta.extra["names"]
+    if get_origin(base) is Union:
+        base = get_args(base)[0]
     return Setting(
         name=field.name,
         group=meta.extra["group"],

@@ -2,20 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from runner.errors import Refusal, nearest
-from runner.settings.schema import SETTINGS, Setting
+from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS, SETTINGS, Setting, is_function
 
 Values = dict[str, Any]
 
 _SHORT_CHOICES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
-_PATH_SETTINGS = {"cache_dir", "output_file", "image", "control_video", "control_mask"}
+_PATH_SETTINGS = {"cache_dir", "output_file", *FILE_SETTINGS}
 
 
 def canonical(name: str) -> str:
@@ -69,10 +70,12 @@ def flags_of(command: str) -> str:
 
 
 def _convert(setting: Setting, value: Any) -> Any:
+    if setting.name in CODE_SETTINGS and (is_function(value) or str(value).endswith(".py")):
+        return str(value).strip()
     if setting.choices:
         return _choose(setting.choices, str(value))
     if setting.kind is tuple and not isinstance(value, list | tuple):
-        value = str(value).replace(",", " ").split()
+        value = "auto" if canonical(str(value)) == "auto" else str(value).replace(",", " ").split()
     elif setting.kind is dict:
         value = _variables(value)
     elif setting.kind is not str and isinstance(value, str):
@@ -108,7 +111,9 @@ def _locate(name: str, value: Any, folder: Path) -> Any:
         return str(_find(value, folder))
     if name == "model_id" and (_find(value, folder).exists() or value.startswith(("/", "~", "."))):
         return str(_find(value, folder))
-    if name == "plugin" and value:
+    if name == "python" and value:
+        return _find_python(value, folder)
+    if name in CODE_SETTINGS and value and value not in SETTINGS[name].choices:
         source, _, function = value.rpartition(":")
         if not source or not function.isidentifier():
             raise ValueError("Use file.py:function or module:function.")
@@ -116,9 +121,17 @@ def _locate(name: str, value: Any, folder: Path) -> Any:
     return value
 
 
-def _find(typed: str, folder: Path) -> Path:
+def _find_python(typed: str, folder: Path) -> str:
+    """Links are not followed: that of a virtual environment leads out of it."""
+    path = _find(typed, folder, Path.absolute)
+    if path.is_dir():
+        return str(path / "bin" / "python")
+    return str(Path(found).absolute()) if "/" not in typed and (found := shutil.which(typed)) else str(path)
+
+
+def _find(typed: str, folder: Path, complete: Callable[[Path], Path] = Path.resolve) -> Path:
     try:
         path = Path(typed).expanduser()
-        return (folder / path if (folder / path).exists() else path).resolve()
+        return complete(folder / path if (folder / path).exists() else path)
     except (RuntimeError, OSError) as error:
         raise ValueError(f"It is not a usable path: {error}") from None

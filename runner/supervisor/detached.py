@@ -53,7 +53,10 @@ def _fork_supervisor(plan: Plan) -> str:
                 pipe.write(event.id)
 
     if os.fork() == 0:
-        supervise(plan, hand_back_id)
+        try:
+            supervise(plan, hand_back_id)
+        except Refusal as refusal:
+            sys.exit(str(refusal))
         sys.exit()
     os.close(writing)
     with os.fdopen(reading) as pipe:

@@ -9,6 +9,7 @@ import psutil
 from runner.redaction import SECRET_NAME
 from runner.settings.plan import Plan
 from runner.supervisor import nvml
+from runner.supervisor.sources import describe_sources, hash_files
 
 # Variables that are known to move a benchmark. Nothing else from the environment is stored.
 _RECORDED_PREFIXES = ("NCCL_", "CUDA_", "CUBLAS", "CUDNN_", "TORCH", "PYTORCH_", "TRITON_", "OMP_", "DIFFUSERS_ATTN_")
@@ -30,6 +31,8 @@ def describe_environment(plan: Plan, variables: Mapping[str, str]) -> dict[str, 
         "driver": nvml.driver_version() if on_nvidia else None,
         "topology": nvml.topology([gpu.uuid for gpu in plan.gpus]) if on_nvidia else None,
         "versions": plan.versions,
+        "sources": describe_sources(plan.origins),
+        "files": hash_files(plan.actual, plan.interpreter),
         "variables": {name: value for name, value in sorted(variables.items()) if _is_recorded(name)},
     }
 

@@ -2,10 +2,8 @@
 
 import ipaddress
 import subprocess
-import sys
 from pathlib import Path
 
-from runner.home import child_environment
 from runner.lifeline import die_with_parent
 from runner.settings.plan import Plan
 from runner.supervisor.processes import RUN_MARK
@@ -32,7 +30,7 @@ def torchrun_command(plan: Plan, scratch: Path) -> list[str]:
             *("--rdzv-conf", f"timeout={round(plan.actual.timeout) + 600}"),
         ]
     return [
-        *(sys.executable, "-m", "torch.distributed.run"),
+        *(plan.interpreter.executable, "-m", "torch.distributed.run"),
         *("--nnodes", str(nodes.count), "--nproc-per-node", str(len(plan.local_ranks))),
         *("--max-restarts", "0", "--monitor-interval", _NEVER_S, *rendezvous, "--log-dir", str(scratch / "torchrun")),
         *("-m", "runner.worker", str(scratch / JOB_FILE)),
@@ -45,7 +43,9 @@ def worker_environment(plan: Plan, scratch: Path) -> dict[str, str]:
     network = {_NO_TCP_STORE: str(int(is_alone))} | (
         _LOOPBACK_ONLY if is_alone or _is_loopback(plan.nodes.host) else {}
     )
-    variables = defaults | child_environment() | network | plan.actual.env | {RUN_MARK: str(scratch)}
+    inherited = plan.interpreter.variables()
+    own = {"PYTHONPATH": inherited["PYTHONPATH"], RUN_MARK: str(scratch)}
+    variables = defaults | inherited | network | plan.actual.env | own
     if plan.actual.compile_cache == "cold":
         variables |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"), "TRITON_CACHE_DIR": str(scratch / "triton")}
     return variables

@@ -3,7 +3,6 @@
 import math
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,10 +24,10 @@ class _Envelope(msgspec.Struct):
 
 
 class NodeLink:
-    def __init__(self, nodes: Nodes, variables: dict[str, str], log: int) -> None:
+    def __init__(self, nodes: Nodes, python: str, variables: dict[str, str], log: int) -> None:
         self._nodes = nodes
         self._relay = subprocess.Popen(
-            [sys.executable, "-m", "runner.worker.relay", msgspec.json.encode(nodes).decode()],
+            [python, "-m", "runner.worker.relay", msgspec.json.encode(nodes).decode()],
             env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -8,15 +8,16 @@ import msgspec
 from runner import events
 from runner.events import Event, Status
 from runner.settings.plan import Plan
+from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS
 from runner.supervisor.monitor import Launch, Monitor, Recorder
 from runner.supervisor.node_link import NodeLink
 
 # Each node sends a reading of its host every second. Less silence is enough once a rank has lost a peer.
 _NODE_SILENCE_S, _SILENCE_AFTER_A_LOSS_S = 10, 4
 _ANSWER_S = 3
-_LOCAL_SETTINGS = ("gpus", "cache_dir", "output_file", "env", "timeout")
+_LOCAL_SETTINGS = ("gpus", "wait_idle", "cache_dir", "output_file", "env", "python", "timeout")
 # Each node has its own copy of these files, perhaps in another place.
-_PATH_SETTINGS = ("model_id", "image", "control_video", "control_mask", "plugin", "attention_provider")
+_PATH_SETTINGS = ("model_id", *FILE_SETTINGS, *CODE_SETTINGS)
 
 
 class _NodeMonitor(Monitor):

@@ -3,7 +3,7 @@
 import fcntl
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,34 +14,42 @@ from runner.home import home, runs_folder, write_atomically
 from runner.results.journal import is_alive
 from runner.settings.plan import Plan
 
+OTHER_JOBS = "other jobs to leave the GPUs"
+
 
 class Ticket(msgspec.Struct, frozen=True):
+    """A run takes all but `spare` of `devices`. Once it is running, they are those that it took."""
+
     run_id: str
-    devices: frozenset[str]
+    devices: tuple[str, ...]
     position: float
     running: bool = False
+    spare: int = 0
 
 
 @contextmanager
 def hold_ticket(run_id: str, plan: Plan) -> Iterator[None]:
-    devices = frozenset(gpu.uuid for gpu in plan.gpus) or frozenset({_cpu_of(plan)})
+    devices = tuple(gpu.uuid for gpu in plan.eligible_gpus.values()) or (_cpu_of(plan),)
     with _queue_lock():
-        _write(Ticket(run_id, devices, time.time()))
+        _write(Ticket(run_id, devices, time.time(), spare=len(plan.eligible_gpus) - len(plan.gpus)))
     try:
         yield
     finally:
         _discard(run_id)
 
 
-def take_turn(run_id: str) -> list[str]:
-    """Claims the run's devices if it is next. Otherwise returns the runs that it must wait for."""
+def take_turn(run_id: str, busy: Collection[str] = ()) -> list[str]:
+    """Claims devices that are not `busy`, if it is next. Otherwise returns the runs to wait for, or OTHER_JOBS."""
     with _queue_lock():
         queue = tickets()
         own = next(ticket for ticket in queue if ticket.run_id == run_id)
-        ahead = [ticket.run_id for ticket in queue[: queue.index(own)] if ticket.devices & own.devices]
-        if not ahead:
-            _write(replace(own, running=True))
-        return ahead
+        ahead = [ticket for ticket in queue[: queue.index(own)] if set(ticket.devices) & set(own.devices)]
+        taken = {*busy, *(device for ticket in ahead for device in ticket.devices)}
+        free, needed = [device for device in own.devices if device not in taken], len(own.devices) - own.spare
+        if len(free) < needed:
+            return [ticket.run_id for ticket in ahead] or [OTHER_JOBS]
+        _write(replace(own, running=True, devices=tuple(free[:needed]), spare=0))
+        return []
 
 
 def tickets() -> list[Ticket]:

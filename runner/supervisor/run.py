@@ -3,7 +3,6 @@
 import re
 import shutil
 import signal
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -14,27 +13,27 @@ from msgspec.structs import replace
 from runner import events
 from runner.errors import Refusal
 from runner.events import Event, Status
-from runner.home import runs_folder, write_atomically
+from runner.home import write_atomically
 from runner.redaction import redact, secrets_pattern
-from runner.results.journal import JournalWriter, is_alive
+from runner.results.journal import JournalWriter
 from runner.results.result import Result
 from runner.results.state import RunState
-from runner.results.store import LOG, SETTINGS_FILE, new_run_folder, save_result
+from runner.results.store import LABEL, LOG, SETTINGS_FILE, new_run_folder, save_result
 from runner.results.summarize import summarize
 from runner.settings.plan import Job, Plan
 from runner.supervisor import queue
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import JOB_FILE, start_torchrun, worker_environment
 from runner.supervisor.listener import Listener
-from runner.supervisor.monitor import POLL_S, Launch, Monitor, Recorder
+from runner.supervisor.monitor import Launch, Monitor, Recorder
 from runner.supervisor.node_link import NodeLink
 from runner.supervisor.node_monitors import FirstNodeMonitor, OtherNodeMonitor
 from runner.supervisor.run_log import RunLog
 from runner.supervisor.scratch import scratch_space
+from runner.supervisor.turn import check_idle_cards, wait_for_devices
 
 Observer = Callable[[Event, RunState], None]
 
-_REREAD_QUEUE_S = 30
 # Each with the cause that a result gives. Ctrl-C needs none.
 _STOP_SIGNALS: dict[int, str] = {
     signal.SIGINT: "",
@@ -46,6 +45,7 @@ _FOREIGN_TEXT = (events.Failed, events.CompileMessage, events.RankStack, events.
 
 def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Result:
     """Runs the plan when its devices are free. Call it from the main thread: a signal cancels the run."""
+    check_idle_cards(plan)
     with _stop_signals() as signalled, _open_run(plan) as (folder, journal):
         state, secrets = journal.state, secrets_pattern()
 
@@ -56,14 +56,15 @@ def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Resu
         recorder = Recorder(state, record, lambda: bool(signalled) or queue.cancel_requested(folder.name))
         record(opening_event(plan, folder))
         try:
-            status = _execute(plan, folder, recorder) if _wait_for_devices(folder.name, recorder) else "cancelled"
-        except OSError as error:
+            placed = wait_for_devices(plan, folder.name, recorder)
+            status = _execute(placed, folder, recorder) if placed else "cancelled"
+        except (OSError, Refusal) as error:
             record(events.Failed(None, state.lead.phase, f"The supervisor cannot go on: {error}"))
             status = "failed"
         if status == "cancelled" and signalled and (cause := _STOP_SIGNALS[signalled[0]]):
             record(events.Failed(None, state.lead.phase, cause))
         record(events.RunEnded(status=status))
-        result = _saved(summarize(state, folder))
+        result = _saved(replace(summarize(state, folder), label=plan.label))
     if signalled and status != "cancelled":
         signal.raise_signal(signalled[0])  # Too late for this run, but it must still stop a suite.
     return result
@@ -89,6 +90,8 @@ def _open_run(plan: Plan) -> Iterator[tuple[Path, JournalWriter]]:
     with ExitStack() as stack:
         try:
             write_atomically(folder / SETTINGS_FILE, msgspec.toml.encode(plan.asked))
+            if plan.label:
+                write_atomically(folder / LABEL, plan.label.encode())
             journal = stack.enter_context(JournalWriter(folder))
             stack.enter_context(queue.hold_ticket(folder.name, plan))
         except OSError as error:
@@ -111,22 +114,6 @@ def _saved(result: Result) -> Result:
     return result
 
 
-def _wait_for_devices(run_id: str, recorder: Recorder) -> bool:
-    while not recorder.cancelled():
-        changed_at, asked_at = queue.last_change(), time.monotonic()
-        ahead = queue.take_turn(run_id)
-        if not ahead:
-            return True
-        if ahead != recorder.state.waiting_behind:
-            recorder.record(events.RunWaiting(behind=ahead))
-        # Reading the whole queue in every waiting run would take a core from the one that is being timed.
-        while time.monotonic() < asked_at + _REREAD_QUEUE_S:
-            time.sleep(POLL_S * 3)
-            if queue.last_change() != changed_at or not is_alive(runs_folder() / ahead[0]) or recorder.cancelled():
-                break
-    return False
-
-
 def _execute(plan: Plan, folder: Path, recorder: Recorder) -> Status:
     with (
         scratch_space() as (scratch, socket_path),
@@ -137,7 +124,7 @@ def _execute(plan: Plan, folder: Path, recorder: Recorder) -> Status:
         (scratch / JOB_FILE).write_bytes(msgspec.json.encode(job))
         variables = worker_environment(plan, scratch)
         recorder.record(events.RunStarted(environment=describe_environment(plan, variables)))
-        link = NodeLink(plan.nodes, variables, log.pipe) if plan.nodes.count > 1 else None
+        link = NodeLink(plan.nodes, plan.interpreter.executable, variables, log.pipe) if plan.nodes.count > 1 else None
         launch = Launch(job, start_torchrun(plan, scratch, log.pipe), listener, log)
         if link is None:
             return Monitor(launch, recorder).follow()

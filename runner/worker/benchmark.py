@@ -25,7 +25,7 @@ from runner.worker.measure.passes import Output, PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.optimizations.order import change_execution, change_model
+from runner.worker.optimizations.order import change_execution, change_model, make_attention
 from runner.worker.saving import save_output
 from runner.worker.workload import Workload
 
@@ -65,14 +65,16 @@ def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
     with timeline.during("options"):
         mesh = _make_mesh(settings, timeline, traffic)
         token_mesh = mesh if settings.token_shares > 1 else None
-        pipeline = change_model(pipeline, plan, token_mesh, device.torch)
+        attention = make_attention(plan, token_mesh)
+        pipeline = change_model(pipeline, plan, attention, device.torch)
     check.probe_attention(pipeline, token_mesh)
     with timeline.during("options"):
         change_execution(pipeline, plan, mesh, device.torch)
         gc.collect()
         device.release_cache()
 
-    output = _time_repeats(pipeline, workload, timeline, traffic, folder)
+    with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
+        output = _time_repeats(pipeline, workload, timeline, traffic, folder)
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
         if settings.scope != "forward" and settings.placement != "projected":

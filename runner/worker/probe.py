@@ -16,6 +16,7 @@ import torch
 from runner.settings.generic import REQUIRED
 from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
 from runner.settings.machine import Gpu, Machine
+from runner.worker.origins import find_origins
 
 _PACKAGES = (
     *("vidbench", "diffusers", "transformers", "accelerate", "triton"),
@@ -35,6 +36,7 @@ def describe_machine() -> Machine:
         kernels={module: _import_problem(module) for module in KERNEL_FUNCTIONS if module != HUB_FA3},
         has_cpp_compiler=shutil.which(os.environ.get("CXX", "g++")) is not None,
         versions=_versions(),
+        origins=find_origins(),
     )
 
 

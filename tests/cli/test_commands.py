@@ -111,7 +111,7 @@ def test_a_suite_of_which_nothing_can_run_says_why_for_each(capsys):
 
 
 def test_doctor_says_what_works_and_how_to_get_the_rest(capsys, monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda: "offline")
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
     monkeypatch.setattr("runner.cli.doctor.probe_machine", lambda anew: with_gpus(2, installed=["flash_attn"]))
     found = json.loads(call(capsys, "doctor", "--json")[1])
     assert [device["uuid"] for device in found["devices"]] == ["uuid-0", "uuid-1"]

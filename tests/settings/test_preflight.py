@@ -18,7 +18,7 @@ INTEL = Machine(accelerator="xpu", gpus=(Gpu("Intel Max 1550", "a", 2**36), Gpu(
 
 @pytest.fixture(autouse=True)
 def no_hub_kernel(monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda: "offline")
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
 
 
 def plan(preset="wan_stock", machine=H100, **settings):
@@ -93,7 +93,7 @@ def test_auto_takes_the_best_kernel_that_works(machine, dtype, provider, module)
 
 
 def test_fa3_falls_back_on_the_hub(monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda: None)
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: None)
     assert plan(machine=with_gpus(), attention_provider="fa3").kernel_module == "kernels-community/flash-attn3"
 
 
@@ -124,6 +124,12 @@ def test_fa3_falls_back_on_the_hub(monkeypatch):
         (H100, {"vae_fuse": True, "vae_compile": True}, "two ways"),
         (H100, {"preset": "hunyuan_stock", "vae_fuse": True}, "is for Wan's VAE"),
         (H100, {"plugin": "absent.py:go"}, "does not exist"),
+        (H100, {"attention_provider": "absent.py:go"}, "kernel file .*absent.py does not exist"),
+        (H100, {"attention_provider": "kernel.py"}, "file.py:function"),
+        (H100, {"check_limit": 0.1}, "kernel or a plugin of your own"),
+        (H100, {"python": "/no/such/python"}, "cannot be started"),
+        (H100, {"python": "false"}, "does not answer as a Python would"),
+        (INTEL, {"gpus": "auto"}, "needs CUDA"),
         (H100, {"plugin": "absent_module:go"}, "not installed"),
         (H100, {"env": "HF_TOKEN=abc"}, "looks like a secret"),
         (H100, {"model_id": "/no/such/folder"}, "model_index.json cannot be read"),

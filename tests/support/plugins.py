@@ -157,3 +157,9 @@ def require_less_work(pipeline):
 
     pipeline.transformer.blocks[0].attn1.to_q.register_forward_pre_hook(one_sample)
     pipeline.transformer.blocks[1].attn2.to_k.register_forward_pre_hook(short_text)
+
+
+def restore_stock_attention(pipeline):
+    from diffusers.models.transformers.transformer_wan import WanAttnProcessor
+
+    pipeline.transformer.set_attn_processor(WanAttnProcessor())

@@ -11,7 +11,7 @@ from runner.settings.resolve import merge, stated_ranks
 from runner.settings.schedule import Schedule, Skipped, schedule
 from runner.settings.schema import DEFAULTS
 from runner.settings.suites import Member
-from runner.settings.values import Values, headless_command
+from runner.settings.values import Values, as_flags, headless_command
 from tui.model.choices import Choice, load_choice
 
 _FALLBACKS: dict[str, Values] = {
@@ -30,6 +30,7 @@ class Request:
     changes: dict[str, Values] = field(default_factory=dict)
     gpus: tuple[int, ...] = ()
     rounds: int = 1
+    label: str = ""
 
     def changed(self, values: Values) -> "Request":
         return replace(self, changes={one.key: self.changes.get(one.key, {}) | values for one in self.choices})
@@ -46,7 +47,7 @@ class Request:
         ]
         broken = [Skipped(choice.name, choice.problem) for choice in self.choices if not choice.suite]
         try:
-            planned = schedule(members, machine, self.rounds)
+            planned = schedule(members, machine, self.rounds, self.label)
         except Refusal as refusal:
             return Schedule([], [Skipped(self.choices[0].name, str(refusal))])
         return Schedule(planned.plans, broken + planned.skipped)
@@ -62,7 +63,8 @@ class Request:
         words[words.index("--preset")] = f"--{choice.kind}"
         if self.gpus and choice.kind == "suite":
             words.insert(0, f"CUDA_VISIBLE_DEVICES={','.join(map(str, self.gpus))}")
-        return shlex.join(words + ["--rounds", str(self.rounds)] * (self.rounds > 1))
+        words += ["--rounds", str(self.rounds)] * (self.rounds > 1)
+        return shlex.join(words + as_flags({"label": self.label}) * bool(self.label))
 
     def _on_chosen_gpus(self, member: Member) -> Member:
         layers = [*member.preset.layers, member.overrides]

@@ -19,6 +19,7 @@ class Shelf:
         self.marked: list[str] = []
         self.gpus: tuple[int, ...] = ()
         self.rounds = 1
+        self.label = ""
         self._assessed: dict[str, tuple[Request, Schedule]] = {}
         self._last: dict[tuple[str, str], Listing] = {}
 
@@ -28,7 +29,7 @@ class Shelf:
 
     def request(self, keys: Sequence[str]) -> Request:
         changes = {key: self.changes.get(key, {}) for key in keys}
-        return Request(tuple(self.choices[key] for key in keys), changes, self.gpus, self.rounds)
+        return Request(tuple(self.choices[key] for key in keys), changes, self.gpus, self.rounds, self.label)
 
     def planned(self, key: str) -> Schedule | None:
         """None until the choice has been assessed as it is now."""

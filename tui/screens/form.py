@@ -19,7 +19,7 @@ from runner.errors import Refusal
 from runner.results.terminal import plain
 from runner.settings.resolve import merge, resolve
 from runner.settings.saving import path_for, save_preset
-from runner.settings.schema import DEFAULTS, SETTINGS
+from runner.settings.schema import CODE_SETTINGS, DEFAULTS, SETTINGS, is_function
 from runner.settings.values import Values, as_text, parse_values
 from tui.model.request import Request
 from tui.model.workbench import Workbench
@@ -29,8 +29,9 @@ from tui.widgets.key_bar import KeyBar
 from tui.widgets.row_table import Column, Row, RowTable
 from tui.widgets.text_panel import set_title
 
+_OWN_FUNCTION = "your own file.py:function"
 _SETTLE_S = 0.1
-# Each check of an unknown model asks the hub.
+# Each check of an unknown model asks the hub, and each of another Python starts it.
 _SETTLE_ON_A_MODEL_S = 0.8
 
 
@@ -120,7 +121,7 @@ class SettingsForm(ModalScreen[FormOutcome]):
 
     @work(exclusive=True, group="check")
     async def _check(self) -> None:
-        await asyncio.sleep(_SETTLE_ON_A_MODEL_S if self._edited == "model_id" else _SETTLE_S)
+        await asyncio.sleep(_SETTLE_ON_A_MODEL_S if self._edited in ("model_id", "python") else _SETTLE_S)
         request = replace(self._request, changes={self._choice.key: self._changes})
         self._resolved, verdict = await asyncio.to_thread(self._assess, request)
         self._verdict.update(Text("\n").join([verdict, plain(f"$ {request.command}", "cyan")]))
@@ -149,14 +150,26 @@ class SettingsForm(ModalScreen[FormOutcome]):
         if setting.kind is bool:
             self._change(self._changes | {name: not value})
         elif setting.choices:
-            question = Pick(f"{name}: {setting.help.replace('`', '')}", setting.choices, value)
-            self.app.push_screen(question, lambda word: self._change(self._changes | {name: word}) if word else None)
+            options = [*setting.choices, *[_OWN_FUNCTION] * (name in CODE_SETTINGS)]
+            question = Pick(
+                f"{name}: {setting.help.replace('`', '')}", options, _OWN_FUNCTION if is_function(value) else value
+            )
+            self.app.push_screen(question, partial(self._take_choice, name, value if is_function(value) else ""))
         else:
-            self._edited, self._before_edit, self._input.display = name, self._changes, True
-            with self._input.prevent(Input.Changed):
-                self._input.value = as_text(value)
-            self.set_focus(self._input)
-            self._input.select_all()
+            self._begin_edit(name, as_text(value))
+
+    def _take_choice(self, name: str, function: str, word: str | None) -> None:
+        if word == _OWN_FUNCTION:
+            self._begin_edit(name, function)
+        elif word:
+            self._change(self._changes | {name: word})
+
+    def _begin_edit(self, name: str, text: str) -> None:
+        self._edited, self._before_edit, self._input.display = name, self._changes, True
+        with self._input.prevent(Input.Changed):
+            self._input.value = text
+        self.set_focus(self._input)
+        self._input.select_all()
 
     @on(Input.Changed, "ValueInput")
     def _take_typed(self) -> bool:

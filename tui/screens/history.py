@@ -1,11 +1,10 @@
 """Past runs: find them, compare them, and export the comparison."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -16,15 +15,13 @@ from runner.results.comparison import Comparison
 from runner.results.comparison_report import comparison_report
 from runner.results.entry import into_entries
 from runner.results.exports.formats import FORMATS
-from runner.results.gate import rule_on_speed
 from runner.results.listing import Listing
 from runner.results.store import open_run
 from runner.results.terminal import plain
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
-from tui.screens import housekeeping
+from tui.screens import gating, housekeeping
 from tui.screens.base import DeckScreen
-from tui.screens.dialogs import Ask, Reader, typed_number
 from tui.screens.exporting import export_to_file
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.history.comparison_deck import ComparisonDeck
@@ -51,7 +48,8 @@ class HistoryScreen(DeckScreen):
         Binding("y", "copy", "Copy", tooltip="Copy the comparison as Markdown"),
         Binding("r", "again", "Again", tooltip="Run this again with the same settings"),
         Binding("g", "mark_group", "Group", tooltip="Mark all runs that were started with this one"),
-        Binding("G", "gate", "Gate", tooltip="Ask whether a run is slower than allowed"),
+        Binding("G", "gate", "Gate", tooltip="Hold the marked runs to limits on time, memory and output"),
+        Binding("L", "gate_labels", "Labels", tooltip="Hold one label's runs against another's, preset by preset"),
         Binding("E", "export('diffusers-csv')", "CSV", tooltip="Export in diffusers' columns", show=False),
         Binding("S", "reverse", "Reverse", tooltip="Reverse the order", show=False),
         Binding("left", "slide(-1)", "Earlier", tooltip="Show other runs or an earlier frame", show=False),
@@ -232,12 +230,11 @@ class HistoryScreen(DeckScreen):
         if comparison is None or len(comparison.rows) < 2:
             self.tell("Mark two runs or more with space first.")
             return
-        question = Ask(
-            "How much slower than A may a run be, in percent?", partial(typed_number, least=0, most=1000), "3"
-        )
-        if (allowed := await self.app.push_screen_wait(question)) is not None:
-            rulings = [plain(ruling.message) for ruling in rule_on_speed(comparison, allowed)]
-            self.app.push_screen(Reader("Regression gate", Group(*rulings)))
+        await gating.gate_runs(self, comparison)
+
+    @work
+    async def action_gate_labels(self) -> None:
+        await gating.gate_labels(self)
 
 
 def _comparison_of(keys: list[str]) -> Comparison:

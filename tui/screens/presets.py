@@ -9,6 +9,7 @@ from textual.containers import Container
 from textual.widgets import Input
 
 from runner.errors import Refusal
+from runner.results.labels import parse_label
 from runner.settings.suites import MAX_RUNS
 from runner.settings.values import Values, as_text, canonical
 from runner.supervisor.queue import request_cancel
@@ -16,12 +17,13 @@ from tui.model.choices import Choice, user_files_stamp
 from tui.model.gpu_menu import describe_gpus
 from tui.model.request import Request
 from tui.model.shelf import Shelf
+from tui.model.tuning import latest_report
 from tui.model.workbench import Workbench
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, PickSeveral, Reader, typed_number
 from tui.screens.form import SettingsForm
 from tui.screens.preset_files import edit_file, typed_file
-from tui.screens.starting import start
+from tui.screens.starting import start, tune
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.presets.detail import describe, summary
 from tui.widgets.presets.preset_table import PresetTable, preset_cells
@@ -102,7 +104,7 @@ class PresetsScreen(MainScreen):
             shelf.gpus
         )
         notes += [f"{shelf.rounds} rounds"] * (shelf.rounds > 1) + [f"{broken} broken, at the end"] * bool(broken)
-        set_subtitle(self._table, ", ".join(notes))
+        set_subtitle(self._table, ", ".join(notes + [f"label {shelf.label}"] * bool(shelf.label)))
         self._show_detail()
 
     def on_input_changed(self) -> None:
@@ -197,6 +199,27 @@ class PresetsScreen(MainScreen):
         if rounds := await self.app.push_screen_wait(Ask(question, parse, str(self.shelf.rounds))):
             self.shelf.rounds = round(rounds)
             self._changed()
+
+    @work
+    async def action_choose_label(self) -> None:
+        question = Ask(
+            "Label for the next runs; empty for none", lambda typed: typed and parse_label(typed), self.shelf.label
+        )
+        if (label := await self.app.push_screen_wait(question)) is not None:
+            self.shelf.label = label
+            self._changed()
+
+    @work
+    async def action_tune(self) -> None:
+        if (choice := self._choice) and choice.kind == "preset":
+            await tune(self, self.shelf.request([choice.key]))
+        else:
+            self.tell("A search starts from a preset, not from a suite.")
+
+    def action_read_tuning(self) -> None:
+        from rich.markdown import Markdown  # Late, because it is slow to import.
+
+        self.app.push_screen(Reader("The last search", Markdown(latest_report())))
 
     @work
     async def action_open_file(self) -> None:

@@ -4,25 +4,27 @@ import asyncio
 from pathlib import Path
 
 from runner.errors import Refusal
+from runner.results.labels import note_request
 from runner.settings.schedule import Schedule
 from runner.supervisor.detached import start_detached
 from tui.model.request import Offer, Request, plan_or_offer
+from tui.model.tuning import split_flags, start_tuning
 from tui.screens.base import MainScreen
-from tui.screens.dialogs import Pick
+from tui.screens.dialogs import Ask, Pick
 
 
 async def start(screen: MainScreen, request: Request) -> None:
     def queue_or_offer() -> tuple[Schedule, list[Path]] | Offer:
         """In one thread, which goes on to its end even if the user quits."""
         outcome = plan_or_offer(request.read_again(), screen.bench.machine())
-        return outcome if isinstance(outcome, Offer) else (outcome, start_detached(outcome.plans))
+        return outcome if isinstance(outcome, Offer) else (outcome, _queue(outcome))
 
     try:
         outcome = await asyncio.to_thread(queue_or_offer)
         if isinstance(outcome, Offer):
             if (way := await screen.app.push_screen_wait(Pick(outcome.reason, list(outcome.ways)))) is None:
                 return
-            outcome = outcome.ways[way], await asyncio.to_thread(start_detached, outcome.ways[way].plans)
+            outcome = outcome.ways[way], await asyncio.to_thread(_queue, outcome.ways[way])
     except Refusal as refusal:
         screen.complain(refusal)
         return
@@ -30,3 +32,22 @@ async def start(screen: MainScreen, request: Request) -> None:
     screen.show_queued(folders)
     if planned.skipped:
         screen.complain(f"Skipped {', '.join(one.name for one in planned.skipped)}. {planned.skipped[0].reason}")
+
+
+async def tune(screen: MainScreen, request: Request) -> None:
+    question = "Find the fastest settings. You can add --world-size 4, --max-memory 60GB, --min-psnr 30 or --lossless."
+    if (flags := await screen.app.push_screen_wait(Ask(question, split_flags, "--budget 30m"))) is None:
+        return
+    try:
+        await asyncio.to_thread(start_tuning, request, flags)
+    except Refusal as refusal:
+        screen.complain(refusal)
+    else:
+        screen.tell("The search has begun. Its winner will join your presets, and F shows its report.")
+
+
+def _queue(planned: Schedule) -> list[Path]:
+    if label := planned.plans[0].label:
+        runs = [plan.name for plan in planned.plans if plan.actual.scope != "attention"]
+        note_request(label, [*runs, *(one.name for one in planned.skipped)])
+    return start_detached(planned.plans)

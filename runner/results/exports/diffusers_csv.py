@@ -9,7 +9,16 @@ _COLUMNS = (
     *("scenario", "model_cls", "num_params_B", "flops_G"),
     *("time_plain_s", "mem_plain_GB", "time_compile_s", "mem_compile_GB", "fullgraph", "mode"),
 )
-_NOT_OF_THE_SCENARIO = ("compile_mode", *COMPILE_OPTIONS, "num_inference_steps", "seed", "gpus", "device", "cache_dir")
+_NOT_OF_THE_SCENARIO = (
+    "compile_mode",
+    *COMPILE_OPTIONS,
+    "num_inference_steps",
+    "seed",
+    "gpus",
+    "wait_idle",
+    "device",
+    "cache_dir",
+)
 
 
 def to_diffusers_csv(comparison: Comparison) -> str:

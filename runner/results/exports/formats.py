@@ -8,7 +8,8 @@ from runner.results.comparison import Comparison
 from runner.results.comparison_report import comparison_report
 from runner.results.exports.diffusers_csv import to_diffusers_csv
 from runner.results.exports.markdown import to_markdown
-from runner.results.exports.records import to_csv, to_json
+from runner.results.exports.records import pairing_to_csv, pairing_to_json, to_csv, to_json
+from runner.results.pairing import Pairing, pairing_report
 
 FORMATS: dict[str, Callable[[Comparison], str]] = {
     "md": lambda comparison: to_markdown(comparison_report(comparison)),
@@ -16,6 +17,19 @@ FORMATS: dict[str, Callable[[Comparison], str]] = {
     "json": to_json,
     "diffusers-csv": to_diffusers_csv,
 }
+_PAIRING_FORMATS: dict[str, Callable[[Pairing], str]] = {
+    "md": lambda pairing: to_markdown(pairing_report(pairing)),
+    "csv": pairing_to_csv,
+    "json": pairing_to_json,
+}
+
+
+def in_format(subject: Comparison | Pairing, format_name: str) -> str:
+    if isinstance(subject, Comparison):
+        return FORMATS[format_name](subject)
+    if format_name not in _PAIRING_FORMATS:
+        raise Refusal(f"{format_name} has no place for two labels. Export one label at a time.")
+    return _PAIRING_FORMATS[format_name](subject)
 
 
 def format_for(path: Path) -> str:
@@ -23,13 +37,13 @@ def format_for(path: Path) -> str:
     return suffix if suffix in FORMATS else "md"
 
 
-def export(comparison: Comparison, format_name: str, path: Path) -> None:
+def export(comparison: Comparison | Pairing, format_name: str, path: Path) -> None:
     """Markdown gets its charts and frames as files beside it."""
-    text = FORMATS[format_name](comparison)
+    text = in_format(comparison, format_name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
-        if format_name == "md" and path.is_file():
+        if format_name == "md" and path.is_file() and isinstance(comparison, Comparison):
             from runner.results.exports.charts import save_pictures  # Late, because matplotlib is slow to import.
 
             report = comparison_report(comparison, save_pictures(comparison, path))

@@ -10,6 +10,8 @@ import msgspec
 from runner.events import FORMAT
 from runner.results.comparison import Comparison, Row
 from runner.results.comparison_report import verdicts
+from runner.results.gate import rule, rule_on, worst
+from runner.results.pairing import Pairing
 from runner.results.speedup import Speedup
 from runner.results.text import printable
 
@@ -17,14 +19,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def to_json(comparison: Comparison) -> str:
-    rows = [
-        _record(comparison, row) | {"runs": row.entry.runs, "frames_identical": _frames_identical(row)}
-        for row in comparison.rows
-    ]
+    rulings = rule(comparison)
     whole = {
         "format": FORMAT,
         "verdicts": verdicts(comparison),
-        "rows": rows,
+        "gate": worst(rulings) if rulings else None,
+        "rows": _whole_records(comparison),
         "differences": {name: values for name, *values in comparison.differences().rows},
     }
     return msgspec.json.encode(whole).decode() + "\n"
@@ -33,6 +33,28 @@ def to_json(comparison: Comparison) -> str:
 def to_csv(comparison: Comparison) -> str:
     records = [_record(comparison, row) for row in comparison.rows]
     return write_csv(list(records[0]), (record.values() for record in records))
+
+
+def pairing_to_json(pairing: Pairing) -> str:
+    pairs = [
+        {
+            "name": pair.name,
+            "gate": worst(pair.rulings),
+            "rows": _whole_records(pair.comparison) if pair.comparison else [],
+        }
+        for pair in pairing.pairs
+    ]
+    whole = {"format": FORMAT, "labels": pairing.labels, "verdicts": pairing.verdicts, "gate": worst(pairing.rulings)}
+    return msgspec.json.encode(whole | {"pairs": pairs}).decode() + "\n"
+
+
+def pairing_to_csv(pairing: Pairing) -> str:
+    records: list[dict[str, Any]] = []
+    for pair in pairing.pairs:
+        found = [_record(pair.comparison, row) for row in pair.comparison.rows] if pair.comparison else [{}]
+        records += [{"preset": pair.name} | record | {"gate": worst(pair.rulings)} for record in found]
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return write_csv(header, (map(record.get, header) for record in records))
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -50,9 +72,17 @@ def _cell(value: Any) -> Any:
     return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
 
 
+def _whole_records(comparison: Comparison) -> list[dict[str, Any]]:
+    return [
+        _record(comparison, row) | {"runs": row.entry.runs, "frames_identical": _frames_identical(row)}
+        for row in comparison.rows
+    ]
+
+
 def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
     run, gain = row.run, row.speedup or Speedup()
     low, high = gain.interval or (None, None)
+    rulings = list(rule_on(row, comparison.rows[0], comparison.limits)) if row.speedup else []
     return {
         "name": row.name,
         "ids": [one.id for one in row.entry.runs],
@@ -76,6 +106,8 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "prompt": run.settings["prompt"],
         "warnings": list(dict.fromkeys(warning for one in row.entry.runs for warning in one.warnings)),
         "command": run.command,
+        "declared_check_limit": run.settings.get("check_limit") or None,
+        "gate": worst(rulings) if rulings else None,
     }
 
 

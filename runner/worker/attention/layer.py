@@ -1,5 +1,8 @@
 """The attention that every family's processor calls: one provider, spread over the mesh if there is one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -14,10 +17,22 @@ class Attention:
 
     def __init__(self, provider: Provider, mesh: Mesh | None) -> None:
         self.provider, self.mesh = provider, mesh
+        # Only ever set, so that compiled code needs no guard on it.
+        self.was_called = False
+
+    @contextmanager
+    def must_be_called(self, name: str) -> Iterator[None]:
+        self.was_called = False
+        yield
+        if not self.was_called:
+            raise RuntimeError(f"attention_provider {name} was never called, so the times are not its own.")
 
     def over_context(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
         """Attends to keys that every rank holds whole. Most kernels cannot add a bias to the scores, so SDPA does."""
-        return self.provider.attend(query, key, value) if bias is None else sdpa(query, key, value, bias)
+        if bias is not None:
+            return sdpa(query, key, value, bias)
+        self.was_called = True
+        return self.provider.attend(query, key, value)
 
     def over_video(
         self, query: Tensor, key: Tensor, value: Tensor, text_tokens: int = 0, padding: tuple[int, ...] = ()
@@ -27,6 +42,7 @@ class Attention:
         In joint attention, `text_tokens` rows follow the video's, and every rank has all of them. `padding` gives, for
         each sample, how many of the last rows no query may see.
         """
+        self.was_called = True
         mesh, heads = self.mesh, query.shape[2]
         own_keys = _skipping(self.provider, padding) if any(padding) else self.provider
         if mesh is None:

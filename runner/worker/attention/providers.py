@@ -15,6 +15,8 @@ from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
+from runner.settings.schema import is_function
+from runner.worker.attention.user_kernel import UserKernel
 from runner.worker.fp8 import quantize_heads
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -28,6 +30,9 @@ class Provider:
 
 
 def load_provider(name: str, module: str | None) -> Provider:
+    if is_function(name):
+        own = UserKernel(name)
+        return _as_operators("user", own.attend, own.attend_with_lse)
     if module is not None:
         kernel = getattr(load_kernel_module(module), KERNEL_FUNCTIONS[module])
         return {"fa3_fp8": _flash_fp8, "fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)

@@ -64,6 +64,8 @@ def judge(plan: Plan, reference: Reference, found: Findings) -> Checked:
     if not all(tensor.isfinite().all() for tensor in (timed.latents, timed.video) if tensor is not None):
         return Checked("failed", "The timed repeats gave NaN or infinity.", measures)
     remarks = [f"{name} trades accuracy, and is within its limit." for name in lossy]
+    if settings.check_limit:
+        remarks.append(f"Your code is declared lossy up to check_limit = {settings.check_limit:g}, and is within that.")
     if settings.step_cache != "none":
         remarks.append("A step cache is exact on the first step, which is all that is checked. Compare its PSNR.")
     verdict: Verdict = "lossy" if remarks else "passed"
@@ -91,6 +93,7 @@ def _measures(
     settings: Settings, lossy: list[str], reference: Reference, predictions: list[Tensor], attention_error: float | None
 ) -> Iterator[Measure]:
     allowed = [_FLOORS[settings.dtype], *(_LOSSY_LIMITS[name] for name in lossy)]
+    allowed.append(Limits(settings.check_limit, settings.check_limit))
     pairs = list(zip(predictions, reference.predictions, strict=True))
     errors = [relative_error(row, expected) for ours, stock in pairs for row, expected in zip(ours, stock, strict=True)]
     yield _measure("output", errors, [limits.output for limits in allowed], reference.rounding)

@@ -25,9 +25,14 @@ from runner.worker.optimizations.step_cache import cache_steps
 from runner.worker.optimizations.trimmed_context import ContextTrimmer
 
 
-def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torch.device) -> Pipeline:
+def make_attention(plan: Plan, mesh: Mesh | None) -> Attention | None:
+    name = plan.actual.attention_provider
+    return None if name == "stock" else Attention(load_provider(name, plan.kernel_module), mesh)
+
+
+def change_model(pipeline: Pipeline, plan: Plan, attention: Attention | None, device: torch.device) -> Pipeline:
     """The options that change what the modules compute, and then the plugin."""
-    settings = plan.actual
+    settings, mesh = plan.actual, attention.mesh if attention else None
     if settings.tf32:
         torch.set_float32_matmul_precision("high")
     if settings.scalar_timestep and pipeline.config.get("expand_timesteps"):
@@ -48,8 +53,7 @@ def change_model(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: torc
         if settings.fuse_qk_norm:
             for module in KNOWN_FAMILIES[plan.model.family].video_attentions(transformer):
                 fuse_norms(module)
-        if settings.attention_provider != "stock":
-            attention = Attention(load_provider(settings.attention_provider, plan.kernel_module), mesh)
+        if attention:
             KNOWN_FAMILIES[plan.model.family].set_attention(transformer, attention, settings)
         if mesh:
             KNOWN_FAMILIES[plan.model.family].split_tokens(transformer, mesh)

@@ -79,6 +79,8 @@ def _fitness(choice: Choice, planned: Schedule | None) -> Iterator[Text]:
     else:
         facts = planned.plans[0].effective
         where = f"GPU {as_text(facts['gpus'])}" if facts["gpus"] else "the CPU"
+        if facts["gpus"] and planned.plans[0].asked.gpus == "auto":
+            where = "idle GPUs"
         shape = "{model}, {num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(facts)
         tiny = "tiny " * (facts["size"] == "tiny")
         yield plain(f"✓ {tiny}{shape}" + f", on {where}" * (choice.kind == "preset"), "green")

@@ -74,5 +74,7 @@ class QueueTable(RowTable):
             return f"{number(state.median_step_ms())} ms a step{verdict}" if now.steps_done else ""
         if state.status == "running":
             return f"{bar(now.steps_done / max(now.steps_total, 1), 10)} {now.activity}"
+        if state.status == "queued" and state.waiting_behind == [queue.OTHER_JOBS]:
+            return now.activity
         ahead = [other for other in self._follower.active if other.folder.name in state.waiting_behind]
         return f"its device is taken by {ahead[0].name}" if ahead and state.status == "queued" else ""

@@ -1,0 +1,161 @@
+"""Find the fastest settings for a preset's workload on this machine, and save them as a preset.
+
+A setting that is given as a flag is held fixed.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from runner.cli.flags import Parser, add_setting_flags, overrides_from, spellings
+from runner.cli.output import ExitStatus, print_json, print_rich, say
+from runner.cli.progress_display import show_progress
+from runner.errors import Refusal
+from runner.events import Event
+from runner.home import write_atomically
+from runner.results.exports.markdown import to_markdown
+from runner.results.limits import Limits, number
+from runner.results.result import Result
+from runner.results.run_report import summary_line
+from runner.results.state import RunState
+from runner.results.store import load_history
+from runner.results.terminal import draw_report
+from runner.results.text import clock
+from runner.settings.machine import probe_machine
+from runner.settings.plan import Plan
+from runner.settings.presets import DEFAULT_PRESET, load_preset
+from runner.settings.resolve import stated_ranks
+from runner.settings.saving import save_preset, unused_path
+from runner.settings.schema import MAX_RANKS
+from runner.supervisor.run import Observer, supervise
+from runner.tuning.goal import Goal, parse_duration, parse_memory
+from runner.tuning.report import candidate_records, space_report, tuning_report
+from runner.tuning.runs import TuningRuns
+from runner.tuning.search import Search, Stopped
+from runner.tuning.space import Space
+
+
+def main(words: list[str]) -> int:
+    arguments = _parser().parse(words)
+    preset, fixed = load_preset(arguments.preset), overrides_from(arguments)
+    goal = _goal(arguments, stated_ranks([*preset.layers, fixed]))
+    unused_path(arguments.save_as, preset)
+    space = Space(preset, fixed, probe_machine(), goal)
+    for notice in space.start.plan.notices:
+        say(notice)
+    runs = TuningRuns(_run, load_history().results if arguments.resume else [])
+    if arguments.dry_run:
+        return _print_space(space, runs, arguments.json)
+    say(f"Layouts: {', '.join(name or 'one rank' for name in space.layouts)}. Options: {', '.join(space.options)}.")
+    search, status, remarks = Search(space, runs.measure, runs.clock), ExitStatus.OK, []
+    try:
+        search.run()
+    except (Stopped, KeyboardInterrupt):
+        is_crowded = any(trial.latest.had_neighbour for trial in search.trials)
+        status = ExitStatus.REFUSED if is_crowded else ExitStatus.INTERRUPTED
+        cause = "Another process was on the GPU. Add --wait-idle and" if is_crowded else "It was interrupted. Add"
+        remarks.append(f"The search is not over, and nothing is saved. {cause} --resume to go on.")
+    except Refusal as refusal:
+        status = ExitStatus.REFUSED
+        remarks.append(f"The search is not over, and nothing is saved. {refusal} --resume goes on from here.")
+    spent = clock(runs.clock() - search.began_at)
+    remarks.append(f"{runs.started} runs took {spent}{f', and {runs.reused} were reused' * bool(runs.reused)}.")
+    saved = _save(search, arguments.save_as) if status == ExitStatus.OK else None
+    _print_outcome(search, saved, remarks, arguments)
+    return status or (ExitStatus.OK if saved else ExitStatus.FAILED)
+
+
+def _parser() -> Parser:
+    parser = Parser("tune", __doc__, usage="%(prog)s --preset NAME_OR_FILE [LIMIT ...] [--SETTING VALUE ...]")
+
+    def add(name: str, metavar: str, text: str, **options: Any) -> None:
+        parser.add_argument(*spellings(name)[::-1], metavar=metavar, help=text, **options)
+
+    add("preset", "NAME_OR_FILE", "the workload, and the settings to start from", default=DEFAULT_PRESET)
+    add("world_size", "N", "ranks to use; default: the preset's", type=int)
+    add("max_memory", "SIZE", "of the fullest rank, decode included, such as 60GB", type=parse_memory)
+    add("min_psnr", "DB", "against the preset as given; needs pretrained weights", type=number)
+    add("budget", "TIME", "such as 8m or 1h30m; default: 30m", type=parse_duration, default="30m")
+    add("save_as", "NAME", "of the winner's preset; default: NAME_tuned")
+    add("output", "FILE", "also write the report here, as Markdown", type=Path)
+    parser.add_argument("--lossless", action="store_true", help="only what passes the output check as exact")
+    parser.add_argument("--resume", action="store_true", help="reuse runs finished with these settings and environment")
+    parser.add_argument(*spellings("dry_run"), action="store_true", help="list the layouts and options, start nothing")
+    parser.add_json_flag()
+    add_setting_flags(parser)
+    return parser
+
+
+def _goal(arguments: argparse.Namespace, preset_ranks: int) -> Goal:
+    ranks = preset_ranks if arguments.world_size is None else arguments.world_size
+    if not 1 <= ranks <= MAX_RANKS:
+        raise Refusal(f"--world-size must be from 1 to {MAX_RANKS}, not {ranks}.")
+    Limits(min_psnr_db=arguments.min_psnr)
+    return Goal(ranks, arguments.budget, arguments.max_memory, arguments.min_psnr, arguments.lossless)
+
+
+def _run(plan: Plan, watch: Observer) -> Result:
+    say(plan.name)
+    with show_progress() as show:
+
+        def observe(event: Event, state: RunState) -> None:
+            watch(event, state)
+            show(event, state)
+
+        result = supervise(plan, observe)
+    say(summary_line(result))
+    return result
+
+
+def _print_space(space: Space, runs: TuningRuns, as_json: bool) -> int:
+    count = Search(space, runs.stored_only).runs_left()
+    if as_json:
+        print_json(
+            {
+                "layouts": list(space.layouts.values()),
+                "options": space.options,
+                "left_out": space.left_out,
+                "runs": count,
+            }
+        )
+    else:
+        print_rich(draw_report(space_report(space)))
+    say(f"About {count} runs, if the budget allows. Each that is short of memory or PSNR adds some.")
+    return ExitStatus.OK
+
+
+def _save(search: Search, name: str | None) -> Path | None:
+    if (winner := search.winner) is None:
+        return None
+    preset, run = search.space.preset, winner.latest
+    description = (
+        f"Tuned from {preset.name} on {', '.join([run.hardware, *run.labels])}: check {run.check_text}, run {run.id}."
+    )
+    save_preset(
+        path := unused_path(name, preset),
+        preset,
+        {"description": description} | search.space.settings_to_save(winner.candidate),
+    )
+    return path
+
+
+def _print_outcome(search: Search, saved: Path | None, remarks: list[str], arguments: argparse.Namespace) -> None:
+    report = tuning_report(search, saved.stem if saved else None, [*[f"Saved as {saved}."] * bool(saved), *remarks])
+    if arguments.json:
+        winner = search.winner.candidate.name if search.winner and saved else None
+        facts = {"winner": winner, "preset": saved and saved.stem, "file": saved and str(saved)}
+        print_json(
+            facts
+            | {
+                "verdicts": report.lead,
+                "candidates": candidate_records(search),
+                "untried": [one.name for one in search.untried],
+            }
+        )
+    else:
+        print_rich(draw_report(report))
+    if arguments.output:
+        try:
+            write_atomically(arguments.output.expanduser(), to_markdown(report).encode())
+        except OSError as error:
+            say(f"{arguments.output} cannot be written: {error.strerror}.")

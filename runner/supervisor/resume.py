@@ -1,0 +1,72 @@
+"""Finds the stored runs that a plan need not repeat: finished, with the same settings and environment."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runner.results.labels import is_current
+from runner.results.result import Result
+from runner.settings.plan import Plan
+from runner.settings.schema import DEFAULTS
+from runner.supervisor.environment import describe_environment
+from runner.supervisor.launch import worker_environment
+
+# These change no figure. The links are those of cards that `gpus = "auto"` has yet to choose.
+_IMMATERIAL = ("timeout", "wait_idle", "topology")
+_DECIDED_BY_PREFLIGHT = ("device", "attention_provider", "nnodes")
+
+
+def attempts_at(plan: Plan, history: Sequence[Result], ignoring: Collection[str] = ()) -> list[Result]:
+    """The runs of this configuration under this label, however they ended."""
+    settings, effective = _material(plan.asked, ignoring), plan.effective
+    alike = [
+        run
+        for run in history
+        if (run.name, run.label) == (plan.name, plan.label)
+        and _material(DEFAULTS | run.settings, ignoring) == settings
+        and all(run.effective.get(name) == effective[name] for name in _DECIDED_BY_PREFLIGHT)
+        and (not run.label or is_current(run))
+    ]
+    environment = alike and _material(describe_environment(plan, worker_environment(plan, Path())))
+    return [run for run in alike if _material(run.environment) == environment]
+
+
+def is_finished(run: Result) -> bool:
+    """A failed check is a result. A crash or a neighbour on the GPU may well not happen again."""
+    return (run.status == "ok" or run.check.verdict == "failed") and not run.had_neighbour
+
+
+def resume(plans: Sequence[Plan], history: Sequence[Result]) -> tuple[list[Plan], dict[int, Result]]:
+    """The plans, seated in the group that they continue, and the finished runs by their place among them."""
+    configurations = {plan.seat.slot: plan for plan in plans}
+    attempts = {slot: attempts_at(plan, history) for slot, plan in configurations.items()}
+    latest = max(
+        (run for runs in attempts.values() for run in runs if run.group), key=lambda run: run.created_at, default=None
+    )
+    group = latest.group if latest else plans[0].seat.group
+    slots = _slots(attempts, group, {run.slot for run in history if group and run.group == group})
+    finished: dict[int, Result] = {}
+    for place, plan in enumerate(plans):
+        used = {run.id for run in finished.values()}
+        runs = [run for run in attempts[plan.seat.slot] if run.round == plan.seat.round and run.id not in used]
+        if runs := list(filter(is_finished, runs)):
+            finished[place] = max(runs, key=lambda run: (run.group == group, run.created_at))
+    return [replace(plan, seat=replace(plan.seat, group=group, slot=slots[plan.seat.slot])) for plan in plans], finished
+
+
+def _slots(attempts: dict[int, list[Result]], group: str | None, occupied: set[int]) -> dict[int, int]:
+    """A configuration that has changed gets a slot of its own, or its runs would count as rounds of the old one."""
+    slots: dict[int, int] = {}
+    for slot, runs in attempts.items():
+        earlier = sorted({run.slot for run in runs if group and run.group == group} - set(slots.values()))
+        taken = occupied | set(slots.values())
+        slots[slot] = earlier[0] if earlier else slot if slot not in taken else max(taken) + 1
+    return slots
+
+
+def _material(facts: object, ignoring: Collection[str] = ()) -> dict[str, Any]:
+    stored = msgspec.json.decode(msgspec.json.encode(facts))
+    return {name: value for name, value in stored.items() if name not in (*_IMMATERIAL, *ignoring)}

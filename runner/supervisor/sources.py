@@ -1,0 +1,54 @@
+"""Which code and inputs a run had: libraries' commits, and the hashes of the user's files."""
+
+import hashlib
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runner.settings.interpreter import Interpreter
+from runner.settings.machine import Origin
+from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS, Settings, is_function
+from runner.settings.user_code import source_file
+
+_GIT_S = 30
+
+
+def describe_sources(origins: dict[str, Origin]) -> dict[str, dict[str, Any]]:
+    found = {name: _describe(name, origin) for name, origin in sorted(origins.items())}
+    return {name: state for name, state in found.items() if state}
+
+
+def hash_files(settings: Settings, interpreter: Interpreter) -> dict[str, str]:
+    paths = {
+        name: source_file(value, interpreter) for name in CODE_SETTINGS if is_function(value := getattr(settings, name))
+    }
+    paths |= {name: Path(value) for name in FILE_SETTINGS if (value := getattr(settings, name))}
+    hashes = {}
+    for name, path in paths.items():
+        with suppress(OSError):
+            if path:
+                with path.open("rb") as file:
+                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+def _describe(name: str, origin: Origin) -> dict[str, Any] | None:
+    """As for `git describe`, untracked files do not make a checkout dirty."""
+    if origin.commit:
+        return {"commit": origin.commit, "dirty": False, "diff_sha256": None}
+    try:
+        _git(origin.folder, "ls-files", "--error-unmatch", ".")  # It may merely lie inside some other checkout.
+        commit = _git(origin.folder, "rev-parse", "HEAD").decode().strip()
+        # A preset that is edited in vidbench's checkout changes no other run.
+        diff = _git(
+            origin.folder, "diff", "--no-ext-diff", "--no-textconv", "HEAD", "." if name == "vidbench" else ":/"
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {"commit": commit, "dirty": bool(diff), "diff_sha256": hashlib.sha256(diff).hexdigest() if diff else None}
+
+
+def _git(folder: str, *words: str) -> bytes:
+    command = ["git", "--no-optional-locks", "-C", folder, *words]
+    return subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_GIT_S)

@@ -1,0 +1,60 @@
+"""What `tune` is asked for, and why a run falls short of it."""
+
+import re
+from dataclasses import dataclass
+
+from runner.errors import Refusal
+from runner.results.result import Result
+from runner.results.text import gib
+
+_AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
+_BYTES = {"": 1e9, "g": 1e9, "gb": 1e9, "gib": 2**30, "mb": 1e6, "mib": 2**20}
+_SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class Goal:
+    world_size: int
+    budget_s: float
+    max_memory_bytes: int | None = None
+    min_psnr_db: float | None = None
+    lossless: bool = False
+
+    def is_too_large(self, peak_bytes: int | None) -> bool:
+        return self.max_memory_bytes is not None and (peak_bytes is None or peak_bytes > self.max_memory_bytes)
+
+    def shortfall(self, run: Result) -> str:
+        """Of everything but PSNR, which takes two runs. Empty if there is none."""
+        if run.check.verdict == "failed":
+            return f"failed its output check: {run.check.reason}"
+        if run.status == "cancelled":
+            return "was stopped before its end"
+        if run.error or run.status != "ok":
+            return (
+                f"failed in {run.error.phase}: {run.error.message.splitlines()[0][:160]}" if run.error else run.status
+            )
+        if run.had_neighbour:
+            return "had another process on its GPU"
+        if run.check.verdict == "unchecked":
+            return f"is unchecked: {run.check.reason}"
+        if self.lossless and run.check.verdict == "lossy":
+            return "is lossy"
+        if self.is_too_large(run.device_peak_bytes):
+            return f"needs {gib(run.device_peak_bytes)} GiB, and the limit is {gib(self.max_memory_bytes)} GiB"
+        return ""
+
+
+def parse_memory(typed: str) -> int:
+    found = re.fullmatch(_AMOUNT, typed.strip().lower())
+    if not found or found[2] not in _BYTES or not 1 <= (size := float(found[1]) * _BYTES[found[2]]) < 1e14:
+        raise Refusal(f"--max-memory takes a size such as 60GB or 56GiB, and not {typed!r}. A bare number is GB.")
+    return round(size)
+
+
+def parse_duration(typed: str) -> float:
+    parts = re.findall(_AMOUNT, text := typed.strip().lower())
+    units = [unit for _, unit in parts]
+    is_whole = not re.sub(_AMOUNT, "", text) and set(units) <= _SECONDS.keys() and ("" not in units or len(units) == 1)
+    if not is_whole or not 0 < (seconds := sum(float(amount) * _SECONDS[unit] for amount, unit in parts)) < 1e7:
+        raise Refusal(f"--budget takes a time such as 8m or 1h30m, and not {typed!r}. A bare number is seconds.")
+    return seconds

@@ -1,0 +1,119 @@
+"""The outcome of a search: the winner, and why each other candidate lost."""
+
+import math
+import shlex
+from typing import Any
+
+from runner.results.entry import Entry
+from runner.results.report import Report, Section, Table
+from runner.results.speedup import speedup
+from runner.results.text import clock, gib, number
+from runner.settings.values import as_flags
+from runner.tuning.options import OPTIONS
+from runner.tuning.search import FINALISTS, Search
+from runner.tuning.space import Space
+from runner.tuning.trial import Trial
+
+
+def candidate_records(search: Search) -> list[dict[str, Any]]:
+    """The winner first, and then by time."""
+    winner = search.winner
+    return [
+        {
+            "name": trial.candidate.name,
+            "settings": trial.candidate.changes,
+            "runs": [measured.result.id for measured in (trial.screen, trial.full) if measured],
+            "confirmed": trial.is_confirmed,
+            "total_s": trial.total_s if trial.total_s < math.inf else None,
+            "device_peak_bytes": trial.latest.device_peak_bytes,
+            "check": trial.latest.check.verdict,
+            "psnr_db": trial.psnr_db,
+            "lost_because": None if trial is winner else _why_lost(trial, search),
+        }
+        for trial in sorted(search.trials, key=lambda trial: (trial is not winner, trial.total_s))
+    ]
+
+
+def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> Report:
+    rows = [
+        [
+            record["name"],
+            "about " * (not record["confirmed"] and record["total_s"] is not None) + number(record["total_s"]),
+            gib(record["device_peak_bytes"]),
+            record["check"],
+            "" if record["psnr_db"] is None else number(record["psnr_db"]),
+            record["lost_because"] or "wins",
+            record["runs"][-1],
+        ]
+        for record in candidate_records(search)
+    ]
+    header = ["Candidate", "Total, s", "Peak, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
+    legend = ['A total with "about" is scaled up from a few steps.'] * any(row[1].startswith("about") for row in rows)
+    winner, untried = search.winner, [one.name for one in search.untried]
+    sections = [
+        Section("", Table(header, rows).without_empty_columns(), points=legend),
+        Section(
+            "Not tried within the budget", points=[", ".join(untried) + ". Add --resume to go on."] * bool(untried)
+        ),
+        Section("The winner's warnings", points=winner.latest.warnings if winner else []),
+        Section("The winner's changes", verbatim=shlex.join(as_flags(winner.candidate.changes)) if winner else ""),
+        Section("Run it", commands=[f"python -m runner --preset {saved_as}"] if saved_as else []),
+    ]
+    lead = [*_verdict(search), *remarks, _question(search.space)]
+    return Report(f"vidbench tune: {search.space.preset.name}", lead, [one for one in sections if not one.is_empty])
+
+
+def space_report(space: Space) -> Report:
+    options = [[name, shlex.join(as_flags(OPTIONS[name]))] for name in space.options]
+    sections = [
+        Section("Layouts", points=[name or "one rank" for name in space.layouts]),
+        Section("Options", Table(["Option", "Those of these settings that apply"], options)),
+        Section("Left out", points=[f"{name}: {reason}" for name, reason in space.left_out.items()]),
+    ]
+    lead = [_question(space), f"At the end up to {FINALISTS} candidates are run in full."]
+    return Report(f"vidbench tune: {space.preset.name}", lead, [one for one in sections if not one.is_empty])
+
+
+def _question(space: Space) -> str:
+    goal, plan = space.goal, space.start.plan
+    limits = [
+        f"{goal.world_size} rank{'s' * (goal.world_size > 1)}",
+        *[f"at most {gib(goal.max_memory_bytes)} GiB"] * (goal.max_memory_bytes is not None),
+        *([] if goal.min_psnr_db is None else [f"at least {goal.min_psnr_db:g} dB against {space.preset.name}"]),
+        *["lossless"] * goal.lossless,
+        f"a budget of {clock(goal.budget_s)}",
+    ]
+    workload = "{model}, {num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(plan.effective)
+    kind = (
+        " (tiny)"
+        if plan.actual.size == "tiny"
+        else " (random weights, no text encoder)" * (plan.actual.weights == "random")
+    )
+    return f"{workload}{kind}: {', '.join(limits)}."
+
+
+def _verdict(search: Search) -> list[str]:
+    if (winner := search.winner) is None:
+        return ["No candidate was confirmed within the limits."]
+    run, start = winner.latest, search.trials[0]
+    figures = f"{number(winner.total_s)} s a video, {gib(run.device_peak_bytes)} GiB, check {run.check_text}"
+    lines = [f"The fastest is {winner.candidate.name}: {figures}, on {run.hardware}."]
+    if start is not winner and start.total_s < math.inf:
+        ratio = f"{'' if start.is_confirmed else 'about '}{start.total_s / winner.total_s:.2f}×"
+        lines.append(f"That is {ratio} the speed of {search.space.preset.name} as given.")
+    if run.check.verdict == "lossy" and search.goal.min_psnr_db is None:
+        lines.append("It trades accuracy. --min-psnr bounds that, and --lossless rules it out.")
+    return lines
+
+
+def _why_lost(trial: Trial, search: Search) -> str:
+    winner = search.winner
+    if problem := trial.shortfall(search.goal):
+        return problem
+    if winner is None or (trial.total_s <= winner.total_s and not trial.is_confirmed):
+        return trial.passed_over or "was not run in full"
+    slower = f"takes {trial.total_s / winner.total_s - 1:.1%} longer"
+    if not trial.is_confirmed:
+        return f"{slower} in screening"
+    reading = speedup(Entry([winner.latest]), Entry([trial.latest])).reading
+    return {"within noise": f"{slower}, which is within noise", None: f"{slower}, in one repeat"}.get(reading, slower)

@@ -1,0 +1,76 @@
+"""Starts the runs of one search as a group, stops each at its deadline, and reuses stored ones when resuming."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runner.events import Event, RunStarted
+from runner.results.journal import JournalReader
+from runner.results.result import Result
+from runner.results.state import RunState
+from runner.settings.plan import Plan, Seat
+from runner.supervisor.queue import request_cancel
+from runner.supervisor.resume import attempts_at, is_finished
+from runner.supervisor.run import Observer
+from runner.tuning.search import Stage
+from runner.tuning.trial import Measured
+
+# Not under the preset's own name, which would then find a candidate and take it for the baseline.
+FILED_UNDER = "tune"
+
+
+class TuningRuns:
+    """`history` holds the runs that may be reused."""
+
+    def __init__(self, run: Callable[[Plan, Observer], Result], history: Sequence[Result]) -> None:
+        self._run, self._history = run, history
+        self._group = secrets.token_hex(4)
+        self.started = self.reused = 0
+        self._waited_s = 0.0
+
+    def clock(self) -> float:
+        """It stands still while a run waits for its devices."""
+        return time.monotonic() - self._waited_s
+
+    def stored_only(self, plan: Plan, name: str, stage: Stage, deadline: float | None) -> Measured | None:
+        return self.measure(plan, name, stage, None)
+
+    def measure(self, plan: Plan, name: str, stage: Stage, deadline: float | None) -> Measured | None:
+        variant = f"{plan.preset}: {name}{', screening' * (stage == 'screen')}"
+        plan = replace(plan, preset=FILED_UNDER, seat=Seat(self._group, self.started, variant=variant))
+        # The number of repeats follows from the time that was left.
+        if stored := next(filter(is_finished, attempts_at(plan, self._history, ignoring=["repeats"])), None):
+            self.reused += 1
+            return _with_wall_time(stored)
+        if deadline is None:
+            return None
+        self.started += 1
+        return _with_wall_time(self._run(plan, self._stopping_at(deadline)))
+
+    def _stopping_at(self, deadline: float) -> Observer:
+        """A running supervisor has an event at least every second."""
+        has_asked = False
+
+        def watch(event: Event, state: RunState) -> None:
+            nonlocal has_asked
+            assert state.queued is not None
+            if isinstance(event, RunStarted):
+                self._waited_s += event.at - state.queued.at
+            if not has_asked and state.status == "running" and self.clock() >= deadline:
+                has_asked = True
+                request_cancel(state.queued.id)
+
+        return watch
+
+
+def _with_wall_time(result: Result) -> Measured:
+    try:
+        reader = JournalReader(Path(result.folder))
+        reader.catch_up()
+    except (OSError, ValueError):
+        return Measured(result, sum(phase.seconds for phase in result.phases if phase.rank == 0))
+    ended_at = reader.state.last_event_at or 0
+    return Measured(result, ended_at - (reader.state.started_at or ended_at))

@@ -1,0 +1,184 @@
+"""The search of `tune`. It starts from what is usually fastest, and then changes one thing at a time."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from runner.results.fidelity import fidelity
+from runner.settings.plan import Plan
+from runner.tuning import options
+from runner.tuning.space import Candidate, Space
+from runner.tuning.trial import Measured, Trial
+
+Stage = Literal["screen", "full"]
+# Runs a plan under a name, and stops it at a deadline. Without a deadline it gives only a stored run.
+Measure = Callable[[Plan, str, Stage, float | None], Measured | None]
+Change = tuple[str | None, set[str], set[str]]
+
+FINALISTS = 3
+# A change must gain this to be built upon, or noise would steer the search.
+_GAIN = 0.01
+# No screening is so far off that a candidate this much slower could win.
+_HOPELESS = 1.5
+
+
+class Stopped(Exception):
+    """By the user, or by a neighbour on the GPU."""
+
+
+class Search:
+    def __init__(self, space: Space, measure: Measure, clock: Callable[[], float] = time.monotonic) -> None:
+        self.space, self.goal, self._measure, self._clock = space, space.goal, measure, clock
+        self.began_at = clock()
+        self._end = self.began_at + self.goal.budget_s
+        self.trials: list[Trial] = []
+        self.untried: list[Candidate] = []
+        self.reference: Trial | None = None
+
+    @property
+    def winner(self) -> Trial | None:
+        return min((one for one in self._fit_trials() if one.is_confirmed), key=lambda one: one.total_s, default=None)
+
+    def run(self) -> None:
+        start = self.space.start
+        if first := self._screen(start):
+            self.reference = first if first.latest.status == "ok" else self._screen_until_it_fits(start)
+        self._try((None, {*options.FAST, *options.QUANTISED}, set()), start)
+        self._try((None, set(options.FAST), set(options.LOSSY)))
+        for change in self._changes():
+            self._try(change)
+        self._confirm_finalists()
+        for cache in filter(options.CACHES.__contains__, self.space.options):
+            self._try_cache(cache)
+
+    def runs_left(self) -> int:
+        """For a search that measures nothing new: about how many runs one with an ample budget would start."""
+        self.run()
+        unconfirmed = sum(bool(trial.passed_over) for trial in self.trials) if not self.untried else FINALISTS
+        caches = sum(name in options.CACHES for name in self.space.options) * (self.winner is None)
+        return len(self.untried) + min(unconfirmed, FINALISTS, len(self.untried) + len(self.trials)) + caches
+
+    def _changes(self) -> Iterator[Change]:
+        """Each is a layout or None, options to add, and options to drop. The likeliest to gain come first."""
+        usable, kernels = set(self.space.options), {*options.KERNELS, "fp8_attention"}
+        yield from ((layout, set(), set()) for layout in self.space.layouts)
+        if (best := self._best()) and "vae_tiling" in best.candidate.options:
+            yield None, {"model_offload"}, {"vae_tiling"}
+        yield None, set(), {"fp8_attention"}
+        yield from ((None, {name}, kernels) for name in options.KERNELS if name in usable)
+        yield from ((None, {name}, set()) for name in options.EXTRAS if name in usable)
+        # If the parts failed together, the best so far has none of them.
+        for name in filter(usable.__contains__, [*options.FAST, "fp8"]):
+            best = self._best()
+            yield (None, set(), {name}) if best and name in best.candidate.options else (None, {name}, set())
+        yield None, set(options.AUTOTUNE), set()
+
+    def _try(self, change: Change, origin: Candidate | None = None) -> None:
+        best = self._best()
+        origin = origin or (best.candidate if best else self.space.start)
+        layout, added, dropped = change
+        chosen = (origin.options - dropped) | (added & set(self.space.options))
+        self._screen_until_it_fits(self.space.candidate(layout or origin.layout, chosen))
+
+    def _screen_until_it_fits(self, candidate: Candidate) -> Trial | None:
+        while (trial := self._screen(candidate)) and (phase := trial.phase_short_of_memory(self.goal)):
+            savers = options.FOR_DECODING if phase == "decode" else options.FOR_DENOISING
+            leaner = (self.space.candidate(candidate.layout, {*candidate.options, name}) for name in savers)
+            known = candidate.options
+            if (found := next((one for one in leaner if one.options - known), None)) is None:
+                break
+            candidate = found
+        return trial
+
+    def _screen(self, candidate: Candidate) -> Trial | None:
+        if known := next((one for one in self.trials if one.candidate.plan.actual == candidate.plan.actual), None):
+            return known
+        deadline = self._end - self._reserve_s()
+        costs = sorted(one.screen.wall_s for one in self.trials if one.screen and one.screen.result.status == "ok")
+        has_time = self._clock() + (costs[len(costs) // 2] if costs else 0) < deadline
+        measured = self._measure(
+            self.space.screening_plan(candidate), candidate.name, "screen", deadline if has_time else None
+        )
+        if measured is None:
+            self.untried += [candidate] * all(one.plan.actual != candidate.plan.actual for one in self.untried)
+            return None
+        self.trials.append(trial := Trial(candidate, screen=measured))
+        self._stop_if_disturbed(measured, deadline)
+        return trial
+
+    def _confirm_finalists(self) -> None:
+        if self.goal.min_psnr_db is not None and self.reference and self.reference.latest.status == "ok":
+            self._confirm(self.reference, self.reference.cost_in_full_s, repeats=1)
+        repeats = self._affordable_repeats()
+        while finalists := self._finalists():
+            trial = finalists[0]
+            self._confirm(trial, trial.cost_in_full_s, repeats)
+            if trial.psnr_db is not None and trial.shortfall(self.goal):
+                self._step_back_from(trial)
+
+    def _step_back_from(self, miss: Trial) -> None:
+        """What has all the lossy options of one that missed its PSNR would miss it too."""
+        if lossiest := next((name for name in options.LOSSY if name in miss.lossy_options), None):
+            for trial in self.trials:
+                if not trial.full and trial.lossy_options >= miss.lossy_options:
+                    trial.passed_over = f"has the lossy options of {miss.candidate.name}, which misses the PSNR limit"
+            self._try((None, set(), {lossiest}), miss.candidate)
+
+    def _try_cache(self, cache: str) -> None:
+        uncached = [one for one in self._fit_trials() if one.is_confirmed and one.screen]
+        if best := min(uncached, key=lambda one: one.total_s, default=None):
+            candidate = self.space.candidate(best.candidate.layout, {*best.candidate.options, cache})
+            if cache in candidate.options:
+                self._confirm(trial := Trial(candidate), best.cost_in_full_s, repeats=1)
+                self.trials += [trial] * bool(trial.full)
+                self.untried += [candidate] * (not trial.full)
+
+    def _confirm(self, trial: Trial, cost_s: Callable[[int], float], repeats: int) -> None:
+        repeats = next((count for count in range(repeats, 0, -1) if self._clock() + cost_s(count) < self._end), 0)
+        plan = self.space.plan(trial.candidate.changes | {"repeats": repeats or 1})
+        trial.full = self._measure(plan, trial.candidate.name, "full", self._end if repeats else None)
+        if not trial.is_confirmed:
+            trial.passed_over = "could not be confirmed within the budget"
+        elif trial.full and self.goal.min_psnr_db is not None and self.reference and self.reference.is_confirmed:
+            is_reference = trial is self.reference
+            trial.psnr_db = math.inf if is_reference else fidelity(self.reference.latest, trial.full.result).psnr_db
+        if trial.full:
+            self._stop_if_disturbed(trial.full, self._end)
+
+    def _stop_if_disturbed(self, measured: Measured, deadline: float) -> None:
+        if measured.result.had_neighbour or (measured.result.status == "cancelled" and self._clock() < deadline):
+            raise Stopped
+
+    def _fit_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.shortfall(self.goal)]
+
+    def _best(self) -> Trial | None:
+        best = None
+        for trial in self._fit_trials():
+            if best is None or trial.total_s < (1 - _GAIN) * best.total_s:
+                best = trial
+        return best
+
+    def _finalists(self) -> list[Trial]:
+        """Those that are still to be run in full, the fastest first."""
+        standing = sorted((one for one in self._fit_trials() if not one.passed_over), key=lambda one: one.total_s)
+        few = [one for one in standing[:FINALISTS] if one.total_s < _HOPELESS * standing[0].total_s]
+        return [one for one in few if not one.full]
+
+    def _reserve_s(self) -> float:
+        """Time to confirm the best two, and to make the reference for PSNR."""
+        needed = self._finalists()[:2]
+        if self.goal.min_psnr_db is not None and self.reference and self.reference.total_s < math.inf:
+            needed += [self.reference] * (not self.reference.full and self.reference not in needed)
+        return _cost_s(needed, repeats=1)
+
+    def _affordable_repeats(self) -> int:
+        wanted, finalists = self.space.start.plan.actual.repeats, self._finalists()
+        return next(
+            (count for count in range(wanted, 1, -1) if self._clock() + _cost_s(finalists, count) < self._end), 1
+        )
+
+
+def _cost_s(trials: Iterable[Trial], repeats: int) -> float:
+    return sum(trial.cost_in_full_s(repeats) for trial in trials)

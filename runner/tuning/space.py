@@ -1,0 +1,149 @@
+"""Turns a choice of layout and options into a plan, leaving out what cannot run here or would change nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from runner.errors import Refusal
+from runner.settings.interpreter import interpreter_of
+from runner.settings.machine import Machine, as_seen_by
+from runner.settings.notices import CHANGES_NOTHING
+from runner.settings.plan import Plan
+from runner.settings.preflight import preflight
+from runner.settings.presets import Preset
+from runner.settings.resolve import merge
+from runner.settings.values import Values
+from runner.tuning.goal import Goal
+from runner.tuning.options import CACHES, FAST, LOSSY, OPTIONS, layouts
+
+_SCREENED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`options` are those that take effect, and `changes` all that is laid over the preset."""
+
+    name: str
+    layout: str
+    options: frozenset[str]
+    changes: Values
+    plan: Plan
+
+
+class Space:
+    """`fixed` are the settings from the command line, which no option changes."""
+
+    def __init__(self, preset: Preset, fixed: Values, machine: Machine, goal: Goal) -> None:
+        self.preset, self.goal, self._fixed = preset, goal, fixed
+        stated = merge([*preset.layers, fixed])
+        self._machine = as_seen_by(interpreter_of(stated), machine)
+        self._base = _base_settings(stated, fixed, goal)
+        self.layouts: dict[str, Values] = {}
+        self.left_out: dict[str, str] = {}
+        for name, layout in layouts(goal.world_size).items():
+            if problem := self._layout_problem(layout):
+                self.left_out[name] = problem
+            else:
+                self.layouts[name] = layout
+        if not self.layouts:
+            raise Refusal(self.left_out.get(f"ulysses{goal.world_size}") or next(iter(self.left_out.values())))
+        self.start = self.candidate(next(iter(self.layouts)), ())
+        if goal.min_psnr_db is not None and self.start.plan.actual.weights == "random":
+            raise Refusal("Random weights make noise, whose PSNR says nothing. Use pretrained ones, or no --min-psnr.")
+
+    @cached_property
+    def options(self) -> list[str]:
+        """Those that take effect in some layout, alone or among the fast parts. The rest join `left_out`."""
+        usable = []
+        for name in OPTIONS:
+            trials = [(layout, {name, *others}) for layout in self.layouts for others in (FAST, ())]
+            if name in LOSSY and self.goal.lossless:
+                self.left_out[name] = "It is lossy."
+            elif name in CACHES and self.goal.min_psnr_db is None:
+                self.left_out[name] = "Only --min-psnr can bound a step cache's error."
+            elif any(name in self._apply(*trial)[0] for trial in trials):
+                usable.append(name)
+            else:
+                self.left_out[name] = self._apply(self.start.layout, {name, *FAST})[2][name]
+        return usable
+
+    def candidate(self, layout: str, options: Iterable[str]) -> Candidate:
+        applied, changes, _ = self._apply(layout, set(options))
+        return Candidate(self._name(layout, applied), layout, frozenset(applied), changes, self.plan(changes))
+
+    def plan(self, changes: Values) -> Plan:
+        return preflight(self.preset, self._base | changes, self._machine)
+
+    def screening_plan(self, candidate: Candidate) -> Plan:
+        steps = min(_SCREENED_STEPS, candidate.plan.actual.num_inference_steps)
+        return self.plan(candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""})
+
+    def settings_to_save(self, candidate: Candidate) -> Values:
+        return self._base | candidate.changes
+
+    def _layout_problem(self, layout: Values) -> str:
+        if clash := [name for name, value in layout.items() if self._fixed.get(name, value) != value]:
+            return f"The command line fixes {clash[0]}, which does not fit this layout of {self.goal.world_size}."
+        try:
+            ranks = self.plan(layout).actual.world_size
+        except Refusal as refusal:
+            return str(refusal)
+        return "" if ranks == self.goal.world_size else f"With the command line's guidance it has {ranks} ranks."
+
+    def _apply(self, layout: str, options: set[str]) -> tuple[list[str], Values, dict[str, str]]:
+        """The options that took effect, their settings, and for each option why one of its settings did not."""
+        changes = dict(self.layouts[layout])
+        plan, applied = self.plan(changes), set()
+        reasons: dict[str, str] = {}
+        holders = dict.fromkeys(changes, "The layout") | dict.fromkeys(self._fixed, "The command line")
+        for option in filter(options.__contains__, OPTIONS):
+            for name, value in OPTIONS[option].items():
+                try:
+                    if name in holders:
+                        applied.add(holders[name])  # Holding a setting where it was is an effect too.
+                        raise Refusal(f"{holders[name]} fixes {name}.")
+                    changed, holders[name] = self._with_setting(plan, changes, name, value), option
+                    if changed.actual == plan.actual:
+                        raise Refusal(f"{self.preset.name} has that already.")
+                except Refusal as refusal:
+                    reasons.setdefault(option, str(refusal))
+                else:
+                    plan, changes[name] = changed, value
+                    applied.add(option)
+        return [name for name in OPTIONS if name in applied], changes, reasons
+
+    def _with_setting(self, plan: Plan, changes: Values, name: str, value: object) -> Plan:
+        if name == "tf32" and plan.actual.dtype == "float32":
+            raise Refusal("TF32 is lossy for a float32 model.")
+        changed = self.plan(changes | {name: value})
+        if any(one.setting == name for one in changed.substituted):
+            raise Refusal(f"{name} needs CUDA for that.")
+        if idle := [notice for notice in changed.notices if CHANGES_NOTHING in notice and notice not in plan.notices]:
+            raise Refusal(idle[0])
+        return changed
+
+    def _name(self, layout: str, applied: list[str]) -> str:
+        """The fast parts are named together, and one that another option has displaced is not missed."""
+        possible = [name for name in self._apply(layout, {*applied, *FAST})[0] if name in FAST]
+        present = [name for name in possible if name in applied]
+        words = [f"+{name}" for name in reversed(applied)]
+        if len(present) > 1:
+            others = [word for word in words if word[1:] not in present]
+            words = ["fast", *(f"-{name}" for name in possible if name not in present), *others]
+        return " ".join(filter(None, [layout, *(words or ["as given"])]))
+
+
+def _base_settings(stated: Values, fixed: Values, goal: Goal) -> Values:
+    """What every candidate has, beyond the preset."""
+    needed: Values = {"check": True, "placement": "devices", "profile": False}
+    if goal.max_memory_bytes is not None or goal.min_psnr_db is not None or stated.get("scope") == "attention":
+        needed["scope"] = "pipeline"
+    for name, value in needed.items():
+        if fixed.get(name, value) != value:
+            raise Refusal(f"tune needs {name} = {str(value).lower()} here. Leave --{name} out.")
+    base = {name: value for name, value in needed.items() if stated.get(name, value) != value}
+    if stated.get("guidance") == "parallel":
+        base["guidance"] = "stock"
+    if stated.get("warmup_steps") == 0:
+        raise Refusal("Without a warm-up, tune would time the compiler. Use --warmup_steps 2.")
+    return base | fixed

@@ -1,0 +1,74 @@
+"""A candidate with what has been measured of it."""
+
+import math
+from dataclasses import dataclass
+
+from runner.results.remedies import is_out_of_memory
+from runner.results.result import Result
+from runner.tuning.goal import Goal
+from runner.tuning.options import LOSSY
+from runner.tuning.space import Candidate
+
+
+@dataclass(frozen=True)
+class Measured:
+    result: Result
+    wall_s: float
+
+
+@dataclass
+class Trial:
+    candidate: Candidate
+    screen: Measured | None = None
+    full: Measured | None = None
+    psnr_db: float | None = None
+    # Why it was not run in full.
+    passed_over: str = ""
+
+    @property
+    def latest(self) -> Result:
+        """A run in full that was cut short says less than its screening."""
+        use_full = self.full and (self.full.result.status != "cancelled" or not self.screen)
+        measured = self.full if use_full else self.screen
+        assert measured is not None
+        return measured.result
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.full is not None and self.full.result.status != "cancelled"
+
+    @property
+    def total_s(self) -> float:
+        """Of one whole video: measured, or scaled up from the screening's steps."""
+        run = self.latest
+        if run.status != "ok" or run.total_s is None or run.denoise_s is None:
+            return math.inf
+        return run.total_s + run.denoise_s * (
+            self.candidate.plan.actual.num_inference_steps / int(run.settings["num_inference_steps"]) - 1
+        )
+
+    @property
+    def lossy_options(self) -> frozenset[str]:
+        return self.candidate.options & set(LOSSY)
+
+    def cost_in_full_s(self, repeats: int) -> float:
+        measured = self.screen or self.full
+        assert measured is not None
+        return measured.wall_s - sum(measured.result.repeat_s["total"]) + repeats * self.total_s
+
+    def shortfall(self, goal: Goal) -> str:
+        if (problem := goal.shortfall(self.latest)) or goal.min_psnr_db is None or not self.is_confirmed:
+            return problem
+        if self.psnr_db is None:
+            return "has no PSNR, for lack of a reference"
+        return f"has {self.psnr_db:.1f} dB, and the limit is {goal.min_psnr_db:g} dB" * (
+            self.psnr_db < goal.min_psnr_db
+        )
+
+    def phase_short_of_memory(self, goal: Goal) -> str | None:
+        run = self.latest
+        if run.error:
+            return ("decode" if run.error.phase == "decode" else "denoise") if is_out_of_memory(run.error) else None
+        if run.status != "ok" or not goal.is_too_large(run.device_peak_bytes):
+            return None
+        return "denoise" if goal.is_too_large(run.peak_denoise_memory_bytes) else "decode"

@@ -1,0 +1,126 @@
+"""Limits on a comparison, and two labels against each other."""
+
+import csv
+import json
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from runner import events
+from runner.results.labels import note_request
+from runner.results.store import save_result, set_label
+from tests.support.journals import FAILED, MEMORY, gpu_sample, stored_run, with_output
+from tests.support.kernels import kernel
+from tests.support.program import call
+
+LABELS = ("compare", "label:before", "label:after")
+
+
+def labelled(label, *arguments, **settings):
+    run = stored_run(*arguments, **settings)
+    set_label(Path(run.folder), label)
+    return run
+
+
+def changed(run, **fields):
+    save_result(run := msgspec.structs.replace(run, **fields))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "verdict"),
+    [
+        (["--max-latent-error", 0.11], 0, "passed"),
+        (["--max-latent-error", 0.09], 1, "FAILED"),
+        (["--min-psnr", 28], 0, "passed"),
+        (["--min-psnr", "29dB", "--fail-if-slower", 3], 1, "FAILED"),
+    ],
+)
+def test_output_limits_set_the_status_and_head_the_report(capsys, flags, status, verdict):
+    """Frames that are 10 levels apart have 28.1 dB."""
+    runs = with_output(stored_run(), 1, 10), with_output(stored_run("wan_fast", [200] * 3), 1.1, 20)
+    found, report, _ = call(capsys, "compare", *(run.id for run in runs), *flags)
+    assert (found, report.splitlines()[2]) == (status, f"Gate: {verdict}.")
+
+
+@pytest.mark.parametrize(
+    ("make", "status"),
+    [
+        (lambda: stored_run(), 2),
+        (lambda: with_output(stored_run(seed=1), 1, 10), 2),
+        (lambda: with_output(stored_run(status="failed", extra=[FAILED]), 1, 10), 1),
+    ],
+    ids=["no output", "another seed", "failed"],
+)
+def test_an_output_that_cannot_be_judged_never_passes(capsys, make, status):
+    assert call(capsys, "compare", with_output(stored_run(), 1, 10).id, make().id, "--min-psnr", 1)[0] == status
+
+
+def test_a_faster_decode_does_not_hide_slower_denoising(capsys):
+    slower = stored_run(step_ms=[130] * 3)
+    slower = changed(slower, repeat_s=slower.repeat_s | {"total": [4.0] * 3})
+    status, _, said = call(capsys, "compare", stored_run().id, slower.id, "--fail-if-slower", 5)
+    assert (status, "total time changed by +0.0%" in said, "denoising time by +30.0%" in said) == (3, True, True)
+
+
+@pytest.mark.parametrize(("allowed", "status"), [(9, 3), (11, 0)])
+def test_the_memory_limit(capsys, allowed, status):
+    larger = changed(stored_run(), peak_memory_bytes=round(1.1 * MEMORY.allocated_bytes))
+    assert call(capsys, "compare", stored_run().id, larger.id, "--fail-if-memory", allowed)[0] == status
+
+
+@pytest.mark.parametrize("flags", [[], ["--fail-if-slower", 3]])
+def test_a_neighbour_on_the_gpu_makes_it_inconclusive(capsys, flags):
+    crowded = stored_run(step_ms=[300] * 3, extra=[gpu_sample(0, other_processes=1, at=time.time() - 0.5)])
+    status, report, _ = call(capsys, "compare", stored_run().id, crowded.id, *flags)
+    assert (status, "Gate: INCONCLUSIVE" in report, "slower" in report) == (2, True, False)
+
+
+def test_exports_print_a_declared_limit(capsys):
+    run = stored_run(attention_provider=kernel("rounded"), check_limit=0.05, extra=[events.Checked("lossy", "")])
+    assert "| lossy, up to 0.05 |" in call(capsys, "compare", run.id)[1]
+    [row] = csv.DictReader(call(capsys, "compare", run.id, "--format=csv")[1].splitlines())
+    assert row["declared_check_limit"] == "0.05"
+
+
+def test_labels_are_paired_by_preset_whatever_their_order(capsys):
+    for label, preset, ms in [
+        ("before", "wan_stock", 100),
+        ("before", "wan_fast", 50),
+        ("after", "wan_fast", 80),
+        ("after", "wan_stock", 100),
+    ]:
+        labelled(label, preset, [ms] * 3)
+    status, output, _ = call(capsys, *LABELS, "--fail-if-slower", 5, "--json")
+    assert (status, [(pair["name"], pair["gate"]) for pair in json.loads(output)["pairs"]]) == (
+        3,
+        [("wan_stock", "passed"), ("wan_fast", "slower")],
+    )
+    assert len(call(capsys, *LABELS, "--format=csv")[1].splitlines()) == 5
+
+
+@pytest.mark.parametrize(
+    ("tonight", "message"),
+    [
+        (lambda: labelled("after", status="failed"), "did not succeed under after"),
+        (lambda: labelled("after", status="cancelled"), "did not succeed under after"),
+        (lambda: note_request("after", ["wan_stock"]), "wan_stock is missing under after"),
+        (lambda: labelled("before", "wan_fast"), "wan_fast is missing under after"),
+        (lambda: Path(labelled("after").folder, "result.json").write_text('{"format": 99}'), "cannot be read"),
+    ],
+)
+def test_an_older_run_never_stands_in_for_a_failed_or_missing_one(capsys, tonight, message):
+    labelled("before"), labelled("after")
+    assert call(capsys, *LABELS, "--fail-if-slower", 5)[0] == 0
+    tonight()
+    status, report, _ = call(capsys, *LABELS, "--fail-if-slower", 5)
+    assert (status, message in report) == (1, True)
+
+
+def test_a_refused_run_is_missing_too(capsys):
+    labelled("before"), labelled("after")
+    assert call(capsys, "--preset=wan_stock", "--tiny", "--height=50", "--label=after")[0] == 2
+    assert call(capsys, *LABELS)[0] == 1
+    assert "Did you mean after?" in call(capsys, "compare", "label:before", "label:aftr")[2]

@@ -1,0 +1,183 @@
+"""The search's decisions. A stand-in for an H100 gives each run its time and memory, and no process starts."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec.structs import asdict, replace
+
+from runner.errors import Refusal
+from runner.results.result import Cause, Check
+from runner.settings.preflight import preflight
+from runner.settings.presets import load_preset
+from runner.tuning.goal import Goal, parse_duration, parse_memory
+from runner.tuning.report import candidate_records
+from runner.tuning.search import Search, Stopped
+from runner.tuning.space import Space
+from runner.tuning.trial import Measured
+from tests.support.journals import stored_run
+from tests.support.machines import with_gpus
+
+MACHINE = with_gpus(4, installed=["flash_attn_interface"])
+GIB = 2**30
+# What each setting multiplies a step by, and the levels by which it moves the frames.
+EFFECTS = {
+    ("compile_mode", "default"): (0.8, 0),
+    ("attention_provider", "fa3"): (0.8, 1),
+    ("attention_provider", "fa3_fp8"): (0.7, 20),
+    ("quantize", "fp8"): (0.8, 4),
+    ("guidance", "batched"): (0.95, 0),
+    ("ulysses_degree", 4): (0.25, 0),
+    ("ulysses_degree", 2): (0.6, 0),
+    ("offload", "block"): (2, 0),
+    ("step_cache", "sea"): (0.5, 1),
+    ("step_cache", "first_block"): (0.4, 50),
+}
+
+
+class Card:
+    def __init__(self, fault=lambda settings: {}):
+        self.now, self.fault = 0.0, fault
+
+    def measure(self, plan, name, stage, deadline):
+        if deadline is None:
+            return None
+        settings = asdict(plan.actual)
+        effects = [effect for (key, value), effect in EFFECTS.items() if settings[key] == value]
+        denoise_s = 2.5 * settings["num_inference_steps"] * float(np.prod([factor for factor, _ in effects]))
+        total_s = denoise_s + 4 + 2 * settings["vae_tiling"] + 3 * (settings["offload"] == "model")
+        denoising = (2 if settings["offload"] == "block" else 8 + 2 * (settings["guidance"] == "batched")) * GIB
+        is_lossy = settings["quantize"] == "fp8" or settings["attention_provider"] == "fa3_fp8"
+        wall_s = 45 + settings["repeats"] * total_s
+        result = replace(
+            stored_run(step_ms=[1]),
+            status="ok" if self.now + wall_s <= deadline else "cancelled",
+            settings=settings,
+            total_s=total_s,
+            denoise_s=denoise_s,
+            repeat_s={"total": [total_s] * settings["repeats"], "denoise": [denoise_s] * settings["repeats"]},
+            peak_denoise_memory_bytes=denoising,
+            peak_memory_bytes=denoising if settings["vae_tiling"] else 20 * GIB,
+            check=Check("lossy" if is_lossy else "passed"),
+        )
+        np.save(Path(result.folder, "frames.npy"), np.full((1, 4, 4, 3), sum(off for _, off in effects), np.uint8))
+        self.now = min(self.now + wall_s, deadline)
+        return Measured(replace(result, **self.fault(settings)), wall_s)
+
+
+@pytest.fixture(autouse=True)
+def no_hub_kernel(monkeypatch):
+    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
+
+
+def search(card=None, fixed=None, preset="wan_stock", **limits):
+    card, goal = card or Card(), Goal(**{"world_size": 1, "budget_s": 480} | limits)
+    found = Search(Space(load_preset(preset), fixed or {}, MACHINE, goal), card.measure, lambda: card.now)
+    found.run()
+    assert card.now <= goal.budget_s
+    assert [bool(record["lost_because"]) for record in candidate_records(found)].count(False) == bool(found.winner)
+    return found
+
+
+def reasons(found):
+    return {record["name"]: record["lost_because"] for record in candidate_records(found)}
+
+
+@pytest.mark.parametrize(("lossless", "preset"), [(False, "wan_fp8"), (True, "wan_fast")])
+def test_a_short_budget_reaches_the_fast_presets_from_stock(lossless, preset):
+    found = search(lossless=lossless)
+    assert replace(found.winner.candidate.plan.actual, repeats=3) == preflight(load_preset(preset), {}, MACHINE).actual
+    assert (found.winner.latest.settings["num_inference_steps"], bool(found.untried)) == (30, True)
+    assert "longer in screening" in reasons(found)["as given"]
+
+
+@pytest.mark.parametrize(
+    ("gib", "savers"), [(11, {"vae_tiling"}), (9, {"vae_tiling", "unbatched"}), (3, {"vae_tiling", "block_offload"})]
+)
+def test_a_memory_limit_adds_what_the_fullest_phase_needs(gib, savers):
+    found = search(max_memory_bytes=gib * GIB, budget_s=1500)
+    assert savers <= found.winner.candidate.options
+    assert found.winner.latest.peak_memory_bytes <= gib * GIB
+    assert reasons(found)["as given"].startswith("needs 20.0 GiB")
+
+
+def test_every_layout_is_tried_and_the_best_wins():
+    found = search(world_size=4, budget_s=900)
+    assert {trial.candidate.layout for trial in found.trials} == {
+        "cfg2_ulysses2",
+        "ulysses4",
+        "cfg2_ring2",
+        "ulysses2_ring2",
+        "ring4",
+    }
+    assert found.winner.candidate.layout == "ulysses4"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"status": "failed", "check": Check("failed")},
+        {"check": Check("unchecked")},
+        {"status": "failed", "error": Cause(0, "warmup", "Triton crashed")},
+    ],
+)
+@pytest.mark.parametrize("from_steps", [0, 30], ids=["in screening", "only in full"])
+def test_a_failed_or_unchecked_run_never_wins(fault, from_steps):
+    card = Card(
+        lambda settings: (
+            fault if settings["quantize"] == "fp8" and settings["num_inference_steps"] >= from_steps else {}
+        )
+    )
+    assert search(card).winner.candidate.plan.actual.quantize == "none"
+
+
+def test_a_psnr_limit_gives_up_the_lossiest_option_first_and_admits_a_cache():
+    found = search(min_psnr_db=30, budget_s=3000)
+    assert found.winner.lossy_options == {"fp8", "sea"}
+    assert reasons(found)["fast +fp8 +fp8_attention"] == "has 20.5 dB, and the limit is 30 dB"
+
+
+def test_nothing_wins_unconfirmed():
+    assert search(budget_s=100).winner is None
+
+
+def test_a_neighbour_stops_the_search():
+    with pytest.raises(Stopped):
+        search(Card(lambda settings: {"warnings": ["Another process was using GPU 0 in 9 of 9 readings."]}))
+
+
+def test_a_flag_is_held_fixed():
+    found = search(fixed={"compile_mode": "none"})
+    assert {trial.candidate.plan.actual.compile_mode for trial in found.trials} == {"none"}
+
+
+@pytest.mark.parametrize("preset", ["hunyuan_stock", "ltx_stock", "cogvideox_stock", "vace_stock", "wan_cfg2"])
+def test_every_family_has_a_winner(preset):
+    assert search(preset=preset, budget_s=700, world_size=2).winner.candidate.options >= {"compile"}
+
+
+@pytest.mark.parametrize(
+    ("fixed", "limits", "message"),
+    [
+        ({"weights": "random"}, {"min_psnr_db": 30}, "PSNR says nothing"),
+        ({}, {"world_size": 8}, "need 8 GPUs"),
+        ({"check": False}, {}, "needs check = true"),
+        ({"scope": "denoise"}, {"max_memory_bytes": GIB}, "needs scope = pipeline"),
+    ],
+)
+def test_refusals(fixed, limits, message):
+    with pytest.raises(Refusal, match=message):
+        search(fixed=fixed, **limits)
+
+
+def test_limits_as_people_type_them():
+    assert list(map(parse_memory, ["60", "60 GB", "1.5GiB"])) == [60 * 10**9, 60 * 10**9, 3 * 2**29]
+    assert list(map(parse_duration, ["480", "8m", "8 min", "1h30m"])) == [480, 480, 480, 5400]
+    for parse, typed in [
+        (parse_memory, "lots"),
+        (parse_memory, "0"),
+        (parse_duration, "1h30"),
+        (parse_duration, "-5m"),
+    ]:
+        with pytest.raises(Refusal, match="such as"):
+            parse(typed)

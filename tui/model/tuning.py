@@ -1,0 +1,56 @@
+"""Starts `tune` as a program of its own, which outlives the dashboard."""
+
+import shlex
+import subprocess
+import sys
+from datetime import datetime
+
+from runner.errors import Refusal
+from runner.home import child_environment, home
+from runner.settings.values import as_flags
+from tui.model.request import Request
+
+
+def split_flags(typed: str) -> list[str]:
+    try:
+        return shlex.split(typed)
+    except ValueError as error:
+        raise Refusal(f"{error}.") from None
+
+
+def start_tuning(request: Request, flags: list[str]) -> None:
+    """A dry run comes first, so that a refusal can be shown."""
+    [choice] = request.choices
+    changes = ({"gpus": request.gpus} if request.gpus else {}) | request.changes.get(choice.key, {})
+    ranks = ["--world-size", str(len(request.gpus))] * bool(request.gpus)
+    command = [sys.executable, "-m", "runner", "tune", "--preset", choice.reference, *as_flags(changes), *ranks, *flags]
+    checked = subprocess.run(
+        [*command, "--dry-run"], env=child_environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if checked.returncode:
+        raise Refusal(checked.stderr.strip().rpartition("\n")[2].removeprefix("vidbench: "))
+    report = home() / "tuning" / f"{datetime.now():%Y%m%d-%H%M%S}.md"
+    try:
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.touch()
+        with report.with_suffix(".log").open("ab") as log:
+            subprocess.Popen(
+                [*command, "--output", report],
+                env=child_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise Refusal(f"{report} cannot be written: {error.strerror}.") from None
+
+
+def latest_report() -> str:
+    """As Markdown."""
+    try:
+        return (
+            max((home() / "tuning").glob("*.md")).read_text() or "The search has not ended. Its runs are in the queue."
+        )
+    except (OSError, ValueError):
+        return "No search has been started here. f starts one."
