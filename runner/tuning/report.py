@@ -14,6 +14,8 @@ from runner.tuning.search import FINALISTS, Search
 from runner.tuning.space import Space
 from runner.tuning.trial import Trial
 
+_UNTRIED_SHOWN = 5
+
 
 def candidate_records(search: Search) -> list[dict[str, Any]]:
     """The winner first, and then by time."""
@@ -50,11 +52,10 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
     header = ["Candidate", "Total, s", "Peak, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
     legend = ['A total with "about" is scaled up from a few steps.'] * any(row[1].startswith("about") for row in rows)
     winner, untried = search.winner, [one.name for one in search.untried]
+    more = [f"and {len(untried) - _UNTRIED_SHOWN} more"] * (len(untried) > _UNTRIED_SHOWN)
     sections = [
         Section("", Table(header, rows).without_empty_columns(), points=legend),
-        Section(
-            "Not tried within the budget", points=[", ".join(untried) + ". Add --resume to go on."] * bool(untried)
-        ),
+        Section("Not tried within the budget; --resume goes on", points=untried[:_UNTRIED_SHOWN] + more),
         Section("The winner's warnings", points=winner.latest.warnings if winner else []),
         Section("The winner's changes", verbatim=shlex.join(as_flags(winner.candidate.changes)) if winner else ""),
         Section("Run it", commands=[f"python -m runner --preset {saved_as}"] if saved_as else []),

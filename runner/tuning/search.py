@@ -78,13 +78,13 @@ class Search:
         best = self._best()
         origin = origin or (best.candidate if best else self.space.start)
         layout, added, dropped = change
-        chosen = (origin.options - dropped) | (added & set(self.space.options))
+        chosen = (origin.wanted - dropped) | (added & set(self.space.options))
         self._screen_until_it_fits(self.space.candidate(layout or origin.layout, chosen))
 
     def _screen_until_it_fits(self, candidate: Candidate) -> Trial | None:
         while (trial := self._screen(candidate)) and (phase := trial.phase_short_of_memory(self.goal)):
             savers = options.FOR_DECODING if phase == "decode" else options.FOR_DENOISING
-            leaner = (self.space.candidate(candidate.layout, {*candidate.options, name}) for name in savers)
+            leaner = (self.space.candidate(candidate.layout, {*candidate.wanted, name}) for name in savers)
             known = candidate.options
             if (found := next((one for one in leaner if one.options - known), None)) is None:
                 break
@@ -128,7 +128,7 @@ class Search:
     def _try_cache(self, cache: str) -> None:
         uncached = [one for one in self._fit_trials() if one.is_confirmed and one.screen]
         if best := min(uncached, key=lambda one: one.total_s, default=None):
-            candidate = self.space.candidate(best.candidate.layout, {*best.candidate.options, cache})
+            candidate = self.space.candidate(best.candidate.layout, {*best.candidate.wanted, cache})
             if cache in candidate.options:
                 self._confirm(trial := Trial(candidate), best.cost_in_full_s, repeats=1)
                 self.trials += [trial] * bool(trial.full)
@@ -164,11 +164,15 @@ class Search:
         """Those that are still to be run in full, the fastest first."""
         standing = sorted((one for one in self._fit_trials() if not one.passed_over), key=lambda one: one.total_s)
         few = [one for one in standing[:FINALISTS] if one.total_s < _HOPELESS * standing[0].total_s]
-        return [one for one in few if not one.full]
+        left = [one for one in few if not one.full]
+        # What breaks only in a whole run is likely to break in its near relatives too, and time may be short.
+        has_broken = any(one.is_confirmed and self.goal.shortfall(one.latest) for one in self.trials)
+        return sorted(left, key=lambda one: len(one.lossy_options)) if has_broken and not self.winner else left
 
     def _reserve_s(self) -> float:
-        """Time to confirm the best two, and to make the reference for PSNR."""
-        needed = self._finalists()[:2]
+        """Time to confirm the best and any one other, and to make the reference for PSNR."""
+        finalists = self._finalists()
+        needed = finalists[:1] + finalists[1:][-1:]
         if self.goal.min_psnr_db is not None and self.reference and self.reference.total_s < math.inf:
             needed += [self.reference] * (not self.reference.full and self.reference not in needed)
         return _cost_s(needed, repeats=1)

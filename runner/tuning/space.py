@@ -21,10 +21,11 @@ _SCREENED_STEPS = 3
 
 @dataclass(frozen=True)
 class Candidate:
-    """`options` are those that take effect, and `changes` all that is laid over the preset."""
+    """`options` are those of `wanted` that take effect, and `changes` all that is laid over the preset."""
 
     name: str
     layout: str
+    wanted: frozenset[str]
     options: frozenset[str]
     changes: Values
     plan: Plan
@@ -68,8 +69,9 @@ class Space:
         return usable
 
     def candidate(self, layout: str, options: Iterable[str]) -> Candidate:
-        applied, changes, _ = self._apply(layout, set(options))
-        return Candidate(self._name(layout, applied), layout, frozenset(applied), changes, self.plan(changes))
+        wanted = frozenset(options)
+        applied, changes, _ = self._apply(layout, set(wanted))
+        return Candidate(self._name(layout, applied), layout, wanted, frozenset(applied), changes, self.plan(changes))
 
     def plan(self, changes: Values) -> Plan:
         return preflight(self.preset, self._base | changes, self._machine)

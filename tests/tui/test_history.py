@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner import events
-from runner.results.store import RESULT, find_run, load_history
+from runner.results.store import RESULT, find_run, load_history, set_label
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.journals import FAILED, live_run, stored_run, with_output
 from tests.support.machines import NO_GPU
@@ -120,3 +120,16 @@ async def test_a_diagnosis_shows_and_a_gpu_run_is_not_run_again_on_the_cpu(start
         await user.press("r")
         await user.is_told("ran on cuda, which this machine lacks")
     assert started == []
+
+
+async def test_two_labels_are_gated_with_typed_limits():
+    for label, ms in (("before", 100), ("after", 200)):
+        set_label(Path(stored_run(step_ms=[ms] * 3).folder), label)
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.sees("of 2 marked")
+        for key, text in (("L", "Which label is the baseline?"), ("enter", "held against it"), ("enter", "--min-psnr")):
+            await user.press(key)
+            await user.sees(text)
+        await user.press(*"5 --fail-if-memory=2", "enter")
+        await user.sees("before → after", "Gate: FAILED", "5% is allowed", "2% is allowed")

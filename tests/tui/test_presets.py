@@ -145,3 +145,27 @@ async def test_a_file_from_elsewhere_can_be_opened_and_diagnosed(tmp_path, start
         await user.press("a")
         await user.waits_for(lambda: started)
     assert (started[0].preset, started[0].actual.scope) == ("far", "attention")
+
+
+async def test_a_kernel_of_ones_own_and_a_label_reach_the_run(started, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.py").touch()
+    async with dashboard(with_gpus()) as user:
+        await user.find("wan_stock")
+        await user.press("w", "l", *"new", "enter", "o", "slash", *"attention_p", "enter", "enter")
+        await user.sees("your own file.py:function")
+        await user.press("end", "enter")
+        await user.press(*"k.py:f", "enter")
+        await user.sees("This can run here")
+        await user.press("r")
+        await user.waits_for(lambda: started)
+    assert (started[0].actual.attention_provider, started[0].label) == (f"{tmp_path}/k.py:f", "new")
+
+
+async def test_a_search_that_cannot_start_says_why():
+    async with dashboard(NO_GPU) as user:
+        await user.find("wan_stock")
+        await user.press("f")
+        await user.sees("--max-memory")
+        await user.press(*"--min-psnr=30", "enter")
+        await user.sees("Random weights make noise")
