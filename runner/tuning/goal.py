@@ -35,7 +35,7 @@ class Goal:
             )
         if run.had_neighbour:
             return "had another process on its GPU"
-        if run.check.verdict == "unchecked":
+        if run.check.verdict == "unchecked" and run.settings["check"]:
             return f"is unchecked: {run.check.reason}"
         if self.lossless and run.check.verdict == "lossy":
             return "is lossy"

@@ -42,7 +42,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
             record["name"],
             "about " * (not record["confirmed"] and record["total_s"] is not None) + number(record["total_s"]),
             gib(record["device_peak_bytes"]),
-            record["check"],
+            record["check"] if record["confirmed"] or record["check"] != "unchecked" else "",
             "" if record["psnr_db"] is None else number(record["psnr_db"]),
             record["lost_because"] or "wins",
             record["runs"][-1],

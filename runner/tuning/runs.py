@@ -41,8 +41,8 @@ class TuningRuns:
     def measure(self, plan: Plan, name: str, stage: Stage, deadline: float | None) -> Measured | None:
         variant = f"{plan.preset}: {name}{', screening' * (stage == 'screen')}"
         plan = replace(plan, preset=FILED_UNDER, seat=Seat(self._group, self.started, variant=variant))
-        # The number of repeats follows from the time that was left.
-        if stored := next(filter(is_finished, attempts_at(plan, self._history, ignoring=["repeats"])), None):
+        # These follow from the time that was left, and from what had been checked.
+        if stored := next(filter(is_finished, attempts_at(plan, self._history, ignoring=["repeats", "check"])), None):
             self.reused += 1
             return _with_wall_time(stored)
         if deadline is None:

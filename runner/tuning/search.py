@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from statistics import median
 from typing import Literal
 
 from runner.results.fidelity import fidelity
@@ -21,6 +22,8 @@ FINALISTS = 3
 _GAIN = 0.01
 # No screening is so far off that a candidate this much slower could win.
 _HOPELESS = 1.5
+# A check takes about as long as the first screening's timed pass, and this many decodes if it has a decoder to compare.
+_DECODES_A_CHECK = 3
 
 
 class Stopped(Exception):
@@ -95,17 +98,37 @@ class Search:
         if known := next((one for one in self.trials if one.candidate.plan.actual == candidate.plan.actual), None):
             return known
         deadline = self._end - self._reserve_s()
-        costs = sorted(one.screen.wall_s for one in self.trials if one.screen and one.screen.result.status == "ok")
-        has_time = self._clock() + (costs[len(costs) // 2] if costs else 0) < deadline
+        check = self._is_unproven(candidate)
+        has_time = self._clock() + self._screening_cost_s(check) < deadline
         measured = self._measure(
-            self.space.screening_plan(candidate), candidate.name, "screen", deadline if has_time else None
+            self.space.screening_plan(candidate, check), candidate.name, "screen", deadline if has_time else None
         )
         if measured is None:
             self.untried += [candidate] * all(one.plan.actual != candidate.plan.actual for one in self.untried)
             return None
         self.trials.append(trial := Trial(candidate, screen=measured))
+        if not measured.result.settings["check"]:
+            decode_s = (measured.result.decode_s or 0) * candidate.plan.actual.changes_decoder
+            trial.missing_check_s = (
+                (self.trials[0].screen or measured).result.total_s or 0
+            ) + _DECODES_A_CHECK * decode_s
         self._stop_if_disturbed(measured, deadline)
         return trial
+
+    def _is_unproven(self, candidate: Candidate) -> bool:
+        """The check is a third of a screening, so it runs only on something new that could make the output wrong."""
+        sound = [one.candidate for one in self.trials if one.latest.check.verdict in ("passed", "lossy")]
+        proven = {*options.MEMORY_SAVERS, *(name for one in sound for name in (one.layout, *one.options))}
+        proven.update([self.space.start.layout] * self.space.starts_from_stock)
+        return not {candidate.layout, *candidate.options} <= proven
+
+    def _screening_cost_s(self, check: bool) -> float:
+        costs = [
+            one.screen.wall_s + (one.missing_check_s if check else -(one.screen.result.check_s or 0))
+            for one in self.trials
+            if one.screen and one.screen.result.status == "ok"
+        ]
+        return median(costs or [0])
 
     def _confirm_finalists(self) -> None:
         if self.goal.min_psnr_db is not None and self.reference and self.reference.latest.status == "ok":

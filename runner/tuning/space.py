@@ -12,6 +12,7 @@ from runner.settings.plan import Plan
 from runner.settings.preflight import preflight
 from runner.settings.presets import Preset
 from runner.settings.resolve import merge
+from runner.settings.schema import DEFAULTS, TECHNIQUES
 from runner.settings.values import Values
 from runner.tuning.goal import Goal
 from runner.tuning.options import CACHES, FAST, LOSSY, OPTIONS, layouts
@@ -45,7 +46,11 @@ class Space:
             if problem := self._layout_problem(layout):
                 self.left_out[name] = problem
             else:
-                self.layouts[name] = layout
+                self.layouts[name] = {
+                    key: value
+                    for key, value in layout.items()
+                    if (DEFAULTS | stated | self._base)[key] != value or key == "guidance"
+                }
         if not self.layouts:
             raise Refusal(self.left_out.get(f"ulysses{goal.world_size}") or next(iter(self.left_out.values())))
         self.start = self.candidate(next(iter(self.layouts)), ())
@@ -68,6 +73,10 @@ class Space:
                 self.left_out[name] = self._apply(self.start.layout, {name, *FAST})[2][name]
         return usable
 
+    @property
+    def starts_from_stock(self) -> bool:
+        return all(getattr(self.start.plan.actual, name) == DEFAULTS[name] for name in (*TECHNIQUES, "plugin"))
+
     def candidate(self, layout: str, options: Iterable[str]) -> Candidate:
         wanted = frozenset(options)
         applied, changes, _ = self._apply(layout, set(wanted))
@@ -76,9 +85,12 @@ class Space:
     def plan(self, changes: Values) -> Plan:
         return preflight(self.preset, self._base | changes, self._machine)
 
-    def screening_plan(self, candidate: Candidate) -> Plan:
+    def screening_plan(self, candidate: Candidate, check: bool) -> Plan:
         steps = min(_SCREENED_STEPS, candidate.plan.actual.num_inference_steps)
-        return self.plan(candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""})
+        unchecked: Values = {} if check else {"check": False, "check_limit": 0.0}
+        return self.plan(
+            candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""} | unchecked
+        )
 
     def settings_to_save(self, candidate: Candidate) -> Values:
         return self._base | candidate.changes

@@ -22,6 +22,8 @@ class Trial:
     screen: Measured | None = None
     full: Measured | None = None
     psnr_db: float | None = None
+    # What the output check is expected to add, where the screening had none.
+    missing_check_s: float = 0.0
     # Why it was not run in full.
     passed_over: str = ""
 
@@ -54,7 +56,7 @@ class Trial:
     def cost_in_full_s(self, repeats: int) -> float:
         measured = self.screen or self.full
         assert measured is not None
-        return measured.wall_s - sum(measured.result.repeat_s["total"]) + repeats * self.total_s
+        return measured.wall_s - sum(measured.result.repeat_s["total"]) + self.missing_check_s + repeats * self.total_s
 
     def shortfall(self, goal: Goal) -> str:
         if (problem := goal.shortfall(self.latest)) or goal.min_psnr_db is None or not self.is_confirmed:

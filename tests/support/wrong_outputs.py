@@ -30,7 +30,7 @@ def drop_half_the_keys(pipeline):
 
     class Halved(Attention):
         def over_video(self, *arguments):
-            attend = self.provider.attend
+            attend, self.was_called = self.provider.attend, True
             halved = Provider(lambda query, key, value: attend(query, key[:, ::2], value[:, ::2]), None)
             return Attention(halved, self.mesh).over_video(*arguments)
 

@@ -168,4 +168,4 @@ async def test_a_search_that_cannot_start_says_why():
         await user.press("f")
         await user.sees("--max-memory")
         await user.press(*"--min-psnr=30", "enter")
-        await user.sees("Random weights make noise")
+        await user.is_told("Random weights make noise")

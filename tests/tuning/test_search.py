@@ -48,7 +48,8 @@ class Card:
         total_s = denoise_s + 4 + 2 * settings["vae_tiling"] + 3 * (settings["offload"] == "model")
         denoising = (2 if settings["offload"] == "block" else 8 + 2 * (settings["guidance"] == "batched")) * GIB
         is_lossy = settings["quantize"] == "fp8" or settings["attention_provider"] == "fa3_fp8"
-        wall_s = 45 + settings["repeats"] * total_s
+        check_s = 30 * settings["check"]
+        wall_s = 45 + check_s + settings["repeats"] * total_s
         result = replace(
             stored_run(step_ms=[1]),
             status="ok" if self.now + wall_s <= deadline else "cancelled",
@@ -58,7 +59,9 @@ class Card:
             repeat_s={"total": [total_s] * settings["repeats"], "denoise": [denoise_s] * settings["repeats"]},
             peak_denoise_memory_bytes=denoising,
             peak_memory_bytes=denoising if settings["vae_tiling"] else 20 * GIB,
-            check=Check("lossy" if is_lossy else "passed"),
+            decode_s=4,
+            check_s=check_s,
+            check=Check("unchecked" if not settings["check"] else "lossy" if is_lossy else "passed"),
         )
         np.save(Path(result.folder, "frames.npy"), np.full((1, 4, 4, 3), sum(off for _, off in effects), np.uint8))
         self.now = min(self.now + wall_s, deadline)
@@ -101,8 +104,14 @@ def test_a_memory_limit_adds_what_the_fullest_phase_needs(gib, savers):
     assert reasons(found)["as given"].startswith("needs 20.0 GiB")
 
 
+def test_only_what_is_new_is_checked_in_screening_and_the_winner_always_is():
+    found = search(max_memory_bytes=11 * GIB)
+    assert [trial.screen.result.settings["check"] for trial in found.trials[:3]] == [False, True, False]
+    assert (found.winner is found.trials[2], found.winner.latest.check.verdict) == (True, "lossy")
+
+
 def test_every_layout_is_tried_and_the_best_wins():
-    found = search(world_size=4, budget_s=900)
+    found = search(world_size=4, budget_s=1200)
     assert {trial.candidate.layout for trial in found.trials} == {
         "cfg2_ulysses2",
         "ulysses4",
@@ -128,7 +137,7 @@ def test_a_failed_or_unchecked_run_never_wins(fault, from_steps):
             fault if settings["quantize"] == "fp8" and settings["num_inference_steps"] >= from_steps else {}
         )
     )
-    assert search(card).winner.candidate.plan.actual.quantize == "none"
+    assert search(card, budget_s=600).winner.candidate.plan.actual.quantize == "none"
 
 
 def test_a_psnr_limit_gives_up_the_lossiest_option_first_and_admits_a_cache():
@@ -153,7 +162,7 @@ def test_a_flag_is_held_fixed():
 
 @pytest.mark.parametrize("preset", ["hunyuan_stock", "ltx_stock", "cogvideox_stock", "vace_stock", "wan_cfg2"])
 def test_every_family_has_a_winner(preset):
-    assert search(preset=preset, budget_s=700, world_size=2).winner.candidate.options >= {"compile"}
+    assert search(preset=preset, budget_s=900, world_size=2).winner.candidate.options >= {"compile"}
 
 
 @pytest.mark.parametrize(
