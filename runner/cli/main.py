@@ -1,5 +1,6 @@
 """The headless program: picks the command, and turns a refusal into a message and exit status 2."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON, TOML and Markdown are, whatever the locale.
     try:
         _check_encoding(words)
         if not words or words[0].startswith("-"):

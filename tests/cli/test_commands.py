@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -8,7 +9,7 @@ import pytest
 from runner.settings.presets import preset_files
 from tests.support.journals import stored_run
 from tests.support.machines import with_gpus
-from tests.support.program import call
+from tests.support.program import call, finish, start
 
 
 def dry_run(capsys, *flags):
@@ -117,3 +118,16 @@ def test_doctor_says_what_works_and_how_to_get_the_rest(capsys, monkeypatch):
     assert [device["uuid"] for device in found["devices"]] == ["uuid-0", "uuid-1"]
     assert [one["provider"] for one in found["kernels"] if one["usable"]] == ["sdpa", "cudnn", "flex", "triton", "fa2"]
     assert "pip install --pre flash-attn-4" in call(capsys, "doctor")[1]
+
+
+def test_any_script_is_printed_in_an_ascii_locale(tmp_path):
+    (tmp_path / "fox.toml").write_text("prompt = '雪の中の狐'", encoding="utf-8")
+    process = start(
+        "--preset",
+        tmp_path / "fox.toml",
+        "--tiny",
+        "--dry-run",
+        "--json",
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert finish(process)[1][0]["settings"]["prompt"] == "雪の中の狐"
