@@ -1,6 +1,7 @@
 """Watches a run that spans several nodes. Node 0 records every rank's events, and decides how the run ends."""
 
 import time
+from abc import ABC, abstractmethod
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ _LOCAL_SETTINGS = ("gpus", "wait_idle", "cache_dir", "output_file", "env", "pyth
 _PATH_SETTINGS = ("model_id", *FILE_SETTINGS, *CODE_SETTINGS)
 
 
-class _NodeMonitor(Monitor):
+class _NodeMonitor(Monitor, ABC):
     first_cause_s = _SILENCE_AFTER_A_LOSS_S + 1
 
     def __init__(self, launch: Launch, recorder: Recorder, link: NodeLink) -> None:
@@ -41,8 +42,9 @@ class _NodeMonitor(Monitor):
                 message = f"Node {node} has stopped answering: it died, or the network is cut."
                 self.recorder.record(events.Failed(rank, self.state.ranks.get(rank, self.state.lead).phase, message))
 
+    @abstractmethod
     def take_remote(self, event: Event) -> None:
-        raise NotImplementedError
+        """Handles an event from another node."""
 
     def fail(self, message: str) -> None:
         self.report(events.Failed(None, self.state.lead.phase, message))
