@@ -96,4 +96,4 @@ def _report(findings: dict[str, Any]) -> Report:
         Section("Advice", points=findings["advice"]),
     ]
     lead = [f"Runs are kept in {findings['home']}."]
-    return Report("vidbench doctor", lead, [section for section in sections if not section.is_empty])
+    return Report("vidbench doctor", lead, sections)

@@ -32,7 +32,7 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         Section("Charts", pictures=list(pictures)),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
-    return Report("vidbench comparison", lead, [section for section in sections if not section.is_empty])
+    return Report("vidbench comparison", lead, sections)
 
 
 def _in_parts(title: str, table: Table) -> list[Section]:
@@ -57,7 +57,7 @@ def _diagnoses_report(comparison: Comparison) -> Report:
         Section("What differs", comparison.differences()),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
-    return Report("vidbench attention diagnosis", lead, [section for section in sections if not section.is_empty])
+    return Report("vidbench attention diagnosis", lead, sections)
 
 
 def verdicts(comparison: Comparison) -> list[str]:

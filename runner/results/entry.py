@@ -22,6 +22,10 @@ class Entry:
     def had_neighbour(self) -> bool:
         return any(run.had_neighbour for run in self.runs)
 
+    @property
+    def device_peak_bytes(self) -> int | None:
+        return max(run.device_peak_bytes or 0 for run in self.runs) or None
+
     def mean(self, value: Callable[[Result], float | None]) -> float | None:
         known = [found for run in self.runs if (found := value(run)) is not None]
         if not known:

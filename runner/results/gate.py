@@ -52,10 +52,6 @@ def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
         yield from _on_output(row, baseline.entry, limits)
 
 
-def rule_on_speed(comparison: Comparison, allowed_percent: float) -> list[Ruling]:
-    return rule(Comparison(comparison.entries, Limits(slower_percent=allowed_percent)))
-
-
 def _on_speed(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
     """A faster decode must not hide slower denoising, so both are held to the limit."""
     gain = row.speedup
@@ -81,7 +77,7 @@ def _change_percent(gain: Speedup) -> list[float]:
 
 
 def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
-    before, after = (max(run.device_peak_bytes or 0 for run in entry.runs) for entry in (baseline, row.entry))
+    before, after = baseline.device_peak_bytes, row.entry.device_peak_bytes
     obstacle = why_incomparable(baseline.lead, row.run)
     if any(baseline.lead.effective[name] != row.run.effective[name] for name in ("device", "weights")):
         obstacle = obstacle or "they differ in device or weights"

@@ -89,7 +89,7 @@ def pairing_report(pairing: Pairing) -> Report:
             "Reproduce", commands=list(dict.fromkeys(line for one in comparisons for line in reproducing_commands(one)))
         ),
     ]
-    return Report(f"vidbench: {before} → {after}", pairing.verdicts, [one for one in sections if not one.is_empty])
+    return Report(f"vidbench: {before} → {after}", pairing.verdicts, sections)
 
 
 def _figures(comparison: Comparison | None) -> list[str]:
@@ -103,7 +103,7 @@ def _figures(comparison: Comparison | None) -> list[str]:
             ", ".join(filter(None, [gain.text.removesuffix(" in denoising" * index), gain.reading]))
             for index, gain in enumerate(gains)
         ),
-        " → ".join(gib(max(run.device_peak_bytes or 0 for run in entry.runs) or None) for entry in entries),
+        " → ".join(gib(entry.device_peak_bytes) for entry in entries),
         " → ".join(dict.fromkeys(entry.lead.check_text for entry in entries)),
         " → ".join(f"{datetime.fromtimestamp(entry.lead.created_at):%m-%d %H:%M}" for entry in entries),
         ", ".join(dict.fromkeys(label for entry in entries for label in entry.lead.labels)),

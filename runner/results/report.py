@@ -41,8 +41,11 @@ class Section:
         return not (self.points or self.commands or self.verbatim or self.pictures or (self.table and self.table.rows))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
     title: str
     lead: list[str]
     sections: list[Section]
+
+    def __post_init__(self) -> None:
+        self.sections = [section for section in self.sections if not section.is_empty]

@@ -41,7 +41,7 @@ def run_report(result: Result) -> Report:
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
-    return Report(f"{result.title}{labels}: {result.status}", lead, [part for part in sections if not part.is_empty])
+    return Report(f"{result.title}{labels}: {result.status}", lead, sections)
 
 
 def _code_lines(result: Result) -> list[str]:

@@ -61,7 +61,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         Section("Run it", commands=[f"python -m runner --preset {saved_as}"] if saved_as else []),
     ]
     lead = [*_verdict(search), *remarks, _question(search.space)]
-    return Report(f"vidbench tune: {search.space.preset.name}", lead, [one for one in sections if not one.is_empty])
+    return Report(f"vidbench tune: {search.space.preset.name}", lead, sections)
 
 
 def space_report(space: Space) -> Report:
@@ -72,7 +72,7 @@ def space_report(space: Space) -> Report:
         Section("Left out", points=[f"{name}: {reason}" for name, reason in space.left_out.items()]),
     ]
     lead = [_question(space), f"At the end up to {FINALISTS} candidates are run in full."]
-    return Report(f"vidbench tune: {space.preset.name}", lead, [one for one in sections if not one.is_empty])
+    return Report(f"vidbench tune: {space.preset.name}", lead, sections)
 
 
 def _question(space: Space) -> str:

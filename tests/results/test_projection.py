@@ -1,8 +1,10 @@
 import pytest
 
 from runner import events
+from runner.results.comparison import Comparison
 from runner.results.exports.formats import FORMATS
-from runner.results.gate import rule_on_speed
+from runner.results.gate import rule
+from runner.results.limits import Limits
 from tests.support.journals import compared, stored_run
 from tests.support.program import call
 
@@ -25,7 +27,8 @@ def test_a_projection_is_called_one_everywhere_and_is_never_ranked(capsys):
     run = projected(10)
     comparison = compared(stored_run(), run)
     assert comparison.rows[1].speedup.projected == pytest.approx((4 / 3.35, 4 / 3.25))
-    assert (comparison.frontier, rule_on_speed(comparison, 5)[0].outcome) == ([], "inconclusive")
+    rulings = rule(Comparison(comparison.entries, Limits(slower_percent=5)))
+    assert (comparison.frontier, rulings[0].outcome) == ([], "inconclusive")
     texts = [
         call(capsys, "runs")[1],
         call(capsys, "show", run.id)[1],
