@@ -102,6 +102,8 @@ def remarks(comparison: Comparison) -> list[str]:
         run = row.run
         if (gain := row.speedup) and gain.note:
             lines.append(f"{row.name}{'' if gain.ratio or gain.projected else ' has no speed-up'}: {gain.note}.")
+        if gain and gain.ratio and row.entry.has_other_cards_than(comparison.entries[0]):
+            lines.append(f"{row.name} ran on other cards than the baseline. Even those of one model differ in speed.")
         if run.projection:
             lines.append(f"{row.name}: {describe_projection(run.projection)}")
         if row.fidelity.note:

@@ -23,6 +23,14 @@ class Entry:
         return any(run.had_neighbour for run in self.runs)
 
     @property
+    def cards(self) -> set[str]:
+        return {uuid for run in self.runs for uuid in run.gpu_uuids.values()}
+
+    def has_other_cards_than(self, other: "Entry") -> bool:
+        """More cards, or fewer, are not other ones."""
+        return bool(self.cards - other.cards and other.cards - self.cards)
+
+    @property
     def device_peak_bytes(self) -> int | None:
         return max(run.device_peak_bytes or 0 for run in self.runs) or None
 

@@ -125,6 +125,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     projection: Projection | None = None
     # The user's own, from `label.txt`.
     label: str = ""
+    # By rank.
+    gpu_uuids: dict[int, str] = {}
 
     @property
     def name(self) -> str:

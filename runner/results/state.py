@@ -34,6 +34,7 @@ class RunState:
     ranks: dict[int, RankState] = field(default_factory=lambda: defaultdict(RankState))
     phases: list[events.PhaseEnded] = field(default_factory=list)
     memory_samples: list[events.StepEnded | events.PhaseEnded] = field(default_factory=list)
+    gpu_uuids: dict[int, str] = field(default_factory=dict)
     gpu_samples: dict[Card, list[events.GpuSample]] = field(default_factory=lambda: defaultdict(list))
     host_samples: list[events.HostSample] = field(default_factory=list)
     compile_events: list[events.CompileEvent] = field(default_factory=list)
@@ -57,6 +58,8 @@ class RunState:
                 self._note_node(event)
             case events.RankStarted():
                 self.ranks.setdefault(event.rank, RankState())
+            case events.DeviceOpened():
+                self.gpu_uuids[event.rank] = event.uuid
             case events.RankStack():
                 self.stacks[event.rank] = event
             case events.RunEnded():

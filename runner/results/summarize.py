@@ -67,6 +67,7 @@ def summarize(state: RunState, folder: Path) -> Result:
             for ended in state.phases
         ],
         gpus=[_gpu_record(card, state.timed_gpu_samples(card)) for card in sorted(state.gpu_samples)],
+        gpu_uuids=dict(sorted(state.gpu_uuids.items())),
         recompiles=_incidents(state, events.Recompiled),
         graph_breaks=_incidents(state, events.GraphBroke),
         profile=min(state.profiles, key=lambda profile: profile.rank, default=None),

@@ -4,7 +4,7 @@ import pytest
 
 from runner import events
 from runner.results.comparison import by_workload
-from runner.results.comparison_report import comparison_report
+from runner.results.comparison_report import comparison_report, remarks
 from runner.results.entry import into_entries
 from runner.results.kernel_classes import classify
 from tests.support.journals import FAILED, compared, gain, stored_run, with_output
@@ -68,6 +68,25 @@ def test_a_setting_that_the_tiny_size_replaced_is_shown_as_replaced():
 def test_only_differences_are_listed():
     table = compared(stored_run("wan_eager"), stored_run("wan_flash")).differences()
     assert table.rows == [["attention_provider", "cudnn", "auto → fa3"]]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_remarked"),
+    [
+        ("a", "b", True),
+        ("ab", "bc", True),
+        ("a", "a", False),
+        ("ab", "ba", False),
+        ("a", "ab", False),
+        ("", "a", False),
+    ],
+)
+def test_a_speed_up_between_different_cards_is_remarked_on(ours, theirs, is_remarked):
+    def run_on(uuids):
+        opened = [events.DeviceOpened(rank, rank, uuid) for rank, uuid in enumerate(uuids)]
+        return stored_run(ulysses_degree=len(uuids) or 1, extra=opened)
+
+    assert any("other cards" in line for line in remarks(compared(run_on(ours), run_on(theirs)))) == is_remarked
 
 
 def test_a_sweep_over_shapes_is_compared_shape_by_shape():
