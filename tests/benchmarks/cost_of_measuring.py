@@ -25,7 +25,9 @@ def watched_step_ms(settings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", choices=STEPS, default="graph", help="the full size, or short ones of two kinds")
+    parser.set_defaults(steps="graph")
+    parser.add_argument("--full", dest="steps", action="store_const", const="full", help="steps of the full size")
+    parser.add_argument("--eager", dest="steps", action="store_const", const="eager", help="short ones with no graph")
     parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     settings, costs = STEPS[options.steps] | MEASUREMENT, []
