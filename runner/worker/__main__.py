@@ -2,6 +2,7 @@
 
 import atexit
 import faulthandler
+import gc
 import os
 import sys
 import traceback
@@ -22,9 +23,13 @@ def main() -> None:
     faulthandler.register(STACK_SIGNAL, os.open(job.stack_file(rank), os.O_WRONLY | os.O_CREAT, 0o600))
     channel = Channel(job.socket, rank)
     try:
+        # Collecting among the libraries' objects frees next to nothing, and takes a quarter of the start.
+        gc.disable()
         # Imported only now, so that a broken installation is reported like any other failure.
         from runner.worker.benchmark import run_benchmark
 
+        gc.freeze()
+        gc.enable()
         run_benchmark(job, channel.rank, channel.send)
     except BaseException as error:
         traceback.print_exc()
