@@ -1,10 +1,12 @@
 """Runs many plans through the worker's code in one torchrun group, because starting a group is the slow part."""
 
+import gc
 import os
 import subprocess
 import sys
 import time
 import traceback
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,12 +56,28 @@ class Outcome:
 
 
 def run_cases(cases, machine, checkpoint, folder, timeout_s=1500):
-    """A case is named CHECKPOINT-ANYTHING, and holds the settings that it changes."""
+    with started_cases(cases, machine, checkpoint, folder) as wait:
+        return wait(timeout_s)
+
+
+@contextmanager
+def started_cases(cases, machine, checkpoint, folder, **variables):
+    """Gives a function that waits for the outcomes. A case is named CHECKPOINT-ANYTHING, and holds its settings."""
     plans = {
         name: plan_on_checkpoint(machine, checkpoint(name.partition("-")[0]), settings)
         for name, settings in sorted(cases.items())
     }
-    return _run_in_group(plans, folder, timeout_s)
+    (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
+
+    def wait(timeout_s=1500):
+        assert torchrun.wait(timeout_s) == 0, (folder / "log").read_text()[-6000:]
+        return {name: Outcome(folder / name) for name in plans}
+
+    with _start_torchrun(folder, variables) as torchrun:
+        try:
+            yield wait
+        finally:
+            torchrun.terminate()
 
 
 def plan_on_checkpoint(machine, saved, settings):
@@ -67,21 +85,25 @@ def plan_on_checkpoint(machine, saved, settings):
     return plan_for(machine, saved, **base | settings)
 
 
-def _run_in_group(plans, folder, timeout_s):
-    (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
+def _start_torchrun(folder, variables):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(RANKS)]
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint", str(folder / "rdzv")]
-    variables = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    log = folder / "log"
-    finished = subprocess.run(
-        [*torchrun, *rendezvous, "--local-addr", "127.0.0.1", "-m", "tests.support.group", str(folder)],
-        env=child_environment() | variables,
-        stdout=log.open("wb"),
-        stderr=subprocess.STDOUT,
-        timeout=timeout_s,
-    )
-    assert finished.returncode == 0, log.read_text()[-6000:]
-    return {name: Outcome(folder / name) for name in plans}
+    defaults = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    with (folder / "log").open("wb") as log:
+        return subprocess.Popen(
+            [*torchrun, *rendezvous, "--local-addr", "127.0.0.1", "-m", "tests.support.group", str(folder)],
+            env=child_environment() | defaults | variables,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+
+
+def _take_only_idle_cores():
+    """Other tests run meanwhile, and some of them set timeouts."""
+    os.nice(19)
+    # Where Linux shares the cores out by session, the session's niceness counts. torchrun gives each rank its own.
+    with suppress(OSError):
+        Path("/proc/self/autogroup").write_text("19")
 
 
 def _claim(path):
@@ -93,6 +115,7 @@ def _claim(path):
 
 
 def _serve(folder):
+    _take_only_idle_cores()
     import torch
     import torch.distributed as dist
 
@@ -118,6 +141,8 @@ def _serve(folder):
         timeline.rank = 0 if alone else rank
         (folder / name).mkdir(exist_ok=True)
         sent.clear()
+        gc.collect()
+        gc.freeze()  # Or each case's collections would walk through the libraries, and take as long as the case.
         torch._dynamo.reset()
         torch._dynamo.config.recompile_limit = 8
         torch.set_float32_matmul_precision("highest")
@@ -131,6 +156,7 @@ def _serve(folder):
             continue
         if timeline.rank == 0:
             (folder / name / "events").write_bytes(b"".join(map(encode_event, sent)))
+    gc.unfreeze()
     dist.barrier()
 
 
