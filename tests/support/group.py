@@ -22,6 +22,7 @@ from runner.settings.values import parse_values
 from tests.support.checkpoints import workload_of
 
 RANKS = 4
+TIMEOUT_S = 1500
 
 
 def plan_for(machine, folder=None, **settings):
@@ -55,7 +56,7 @@ class Outcome:
         assert not (self.folder / "error").exists(), (self.folder / "error").read_text()
 
 
-def run_cases(cases, machine, checkpoint, folder, timeout_s=1500):
+def run_cases(cases, machine, checkpoint, folder, timeout_s=TIMEOUT_S):
     with started_cases(cases, machine, checkpoint, folder) as wait:
         return wait(timeout_s)
 
@@ -69,7 +70,7 @@ def started_cases(cases, machine, checkpoint, folder, **variables):
     }
     (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
 
-    def wait(timeout_s=1500):
+    def wait(timeout_s=TIMEOUT_S):
         assert torchrun.wait(timeout_s) == 0, (folder / "log").read_text()[-6000:]
         return {name: Outcome(folder / name) for name in plans}
 
@@ -141,9 +142,9 @@ def _serve(folder):
         timeline.rank = 0 if alone else rank
         (folder / name).mkdir(exist_ok=True)
         sent.clear()
+        torch._dynamo.reset()
         gc.collect()
         gc.freeze()  # Or each case's collections would walk through the libraries, and take as long as the case.
-        torch._dynamo.reset()
         torch._dynamo.config.recompile_limit = 8
         torch.set_float32_matmul_precision("highest")
         print(f"{time.strftime('%X')} rank {rank}: {name}", flush=True)
