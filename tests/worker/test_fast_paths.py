@@ -11,11 +11,16 @@ from torch._inductor.sizevars import SizeVarAllocator
 from torch._inductor.virtualized import V
 
 from runner import events
+from runner.settings.catalogue import catalogue
 from runner.worker.fp8 import quantize_heads
+from runner.worker.loading import build_random
+from runner.worker.optimizations.decoder import change_decoder
 from runner.worker.optimizations.fp8_linear import Fp8Linear
 from runner.worker.optimizations.persistent_reductions import RowChoices
 from runner.worker.optimizations.trimmed_context import _key_bias
 from tests.support.checkpoints import plain_diffusers, relative_error
+from tests.support.group import plan_for
+from tests.support.machines import NO_GPU
 from tests.support.plugins import plugin
 
 TOLERANCE = 1e-4
@@ -78,6 +83,18 @@ def test_a_bfloat16_decoder_is_lossy_and_a_broken_one_fails(outcomes):
     assert outcomes["wan-bfloat16_decoder"].check.verdict == "lossy"
     assert outcomes["wan-broken_decoder"].check.verdict == "failed"
     assert "decode" in outcomes["wan-broken_decoder"].check.reason
+
+
+@pytest.mark.parametrize("model_id", ["wan-ai/wan2.2-ti2v-5b-diffusers", "wan-ai/wan2.1-t2v-1.3b-diffusers"])
+def test_wans_decoder_is_compiled_with_only_tensors_in_its_cache_and_gives_the_stock_frames(model_id):
+    vae = build_random(catalogue()[model_id].miniature().components["vae"], torch.float32, torch.device("cpu"), 0)
+    latents, cached = torch.randn(2, vae.config.z_dim, 4, 2, 3), set()
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        stock = vae.decode(latents)[0]
+        change_decoder(vae, plan_for(NO_GPU, scope="pipeline", vae_compile=True).actual)
+        vae.decoder.register_forward_hook(lambda *_: cached.update(map(type, vae._feat_map)))
+        torch.testing.assert_close(vae.decode(latents)[0], stock)
+    assert cached - {type(None)} == {torch.Tensor}
 
 
 @pytest.mark.parametrize("name", QUANTIZED)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.settings.schema import Settings
+from runner.worker.optimizations.traceable_wan_decoder import make_wan_decoder_traceable
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -20,6 +21,7 @@ def change_decoder(vae: Any, settings: Settings) -> None:
     if settings.vae_channels_last or settings.vae_fuse:
         _put_channels_last(vae.decoder)
     if settings.vae_compile:
+        make_wan_decoder_traceable(vae.decoder)
         vae.decoder.forward = torch.compile(vae.decoder.forward, dynamic=False)
     if settings.vae_dtype != "stock":
         _compute_in(vae.decoder, getattr(torch, settings.vae_dtype), vae.dtype)
