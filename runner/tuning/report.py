@@ -114,6 +114,8 @@ def _why_lost(trial: Trial, search: Search) -> str:
     if winner is None or (trial.total_s <= winner.total_s and not trial.is_confirmed):
         return trial.passed_over or "was not run in full"
     slower = f"takes {trial.total_s / winner.total_s - 1:.1%} longer"
+    if any(one.repeat is not None for one in trial.latest.recompiles):
+        return f"{slower}, but recompiled while it was timed"
     if not trial.is_confirmed:
         return f"{slower} in screening"
     reading = speedup(Entry([winner.latest]), Entry([trial.latest])).reading

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from runner.errors import Refusal
-from runner.results.result import Cause, Check
+from runner.results.result import Cause, Check, CompileIncident
 from runner.settings.preflight import preflight
 from runner.settings.presets import load_preset
 from runner.tuning.goal import Goal, parse_duration, parse_memory
@@ -144,6 +144,13 @@ def test_a_psnr_limit_gives_up_the_lossiest_option_first_and_admits_a_cache():
     found = search(min_psnr_db=30, budget_s=3000)
     assert found.winner.lossy_options == {"fp8", "sea"}
     assert reasons(found)["fast +fp8 +fp8_attention"] == "has 20.5 dB, and the limit is 30 dB"
+
+
+@pytest.mark.parametrize(("repeat", "is_mentioned"), [(0, True), (None, False)], ids=["timed", "in the warm-up"])
+def test_a_loser_whose_time_includes_a_recompile_says_so(repeat, is_mentioned):
+    recompile = CompileIncident(0, "decode", repeat, None, "forward", "size mismatch")
+    found = search(Card(lambda settings: {"recompiles": [recompile] * (settings["quantize"] == "none")}))
+    assert ("recompiled" in reasons(found)["fast"]) == is_mentioned
 
 
 def test_nothing_wins_unconfirmed():
