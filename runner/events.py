@@ -14,11 +14,26 @@ FRAMES_FILE = "frames.npy"
 MAX_EVENT_BYTES = 8_000_000
 # Asks a rank to write down where it is.
 STACK_SIGNAL = signal.SIGUSR2
+# Importing torch from a cold network disk takes long, and no short timeout is meant for that.
+LEAST_START_S = 120
 
 Phase = Literal[
-    "start", "load", "reference", "options", "warmup", "encode", "denoise", "decode", "save", "check", "diagnose"
+    "start",
+    "download",
+    "load",
+    "reference",
+    "options",
+    "warmup",
+    "encode",
+    "denoise",
+    "decode",
+    "save",
+    "check",
+    "diagnose",
 ]
 Status = Literal["queued", "running", "ok", "failed", "cancelled", "interrupted"]
+# Of a rank in a run that hangs. "busy" is one of the last two, where they cannot be told apart.
+DeviceState = Literal["idle", "busy", "computing", "in a collective"]
 Verdict = Literal["passed", "lossy", "failed", "unchecked"]
 
 
@@ -122,12 +137,26 @@ class Observed(Message):
     facts: dict[str, Any]
 
 
+class Downloading(Message):
+    """Of a checkpoint. What the cache had already counts as done."""
+
+    done_bytes: int
+    total_bytes: int
+
+
+class Warned(Message):
+    """Something went wrong that does not end the run. It joins the result's `warnings`."""
+
+    message: str
+
+
 class Memory(msgspec.Struct, frozen=True):
-    """Peaks since the phase began. The device's are None on the CPU."""
+    """Peaks since the phase began. The device's are None on the CPU. The footprint is all that the process holds."""
 
     allocated_bytes: int | None
     reserved_bytes: int | None
     host_bytes: int | None
+    footprint_bytes: int | None = None
 
 
 class PhaseStarted(Message):
@@ -280,6 +309,7 @@ class RankStack(Message):
     rank: int
     stack: str
     waiting: bool
+    device: DeviceState | None = None
 
 
 class Failed(Message):
@@ -303,6 +333,8 @@ Event = (
     | DeviceOpened
     | RankFinished
     | Observed
+    | Downloading
+    | Warned
     | PhaseStarted
     | PhaseEnded
     | StepEnded

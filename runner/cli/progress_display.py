@@ -35,9 +35,7 @@ def show_progress() -> Iterator[Observer]:
     def update(event: Event, state: RunState) -> None:
         if is_due(event):
             now = progress(state)
-            bar.update(
-                task, description=now.activity, completed=now.steps_done, total=now.steps_total, figures=_figures(state)
-            )
+            bar.update(task, description=now.activity, completed=now.share_done, total=1, figures=_figures(state))
         with suppress(OSError):
             _announce(event, lambda line: bar.console.print(plain(line)))
 

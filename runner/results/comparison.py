@@ -115,6 +115,9 @@ def _facts(result: Result) -> Iterator[tuple[str, Any]]:
         used = result.effective.get(name, substituted.get(name, asked))
         was_replaced = name not in ("device", "gpus", "compile_cache") and used != asked
         yield name, f"{value_text(asked)} → {value_text(used)}" if was_replaced else asked
+    for name in ("commit", "backend", "nccl_version", "nccl_transport"):
+        if result.effective.get(name):
+            yield name, result.effective[name]
     for name, value in result.environment.items():
         if name == "other_nodes":
             value = [node.get("host") for node in value]

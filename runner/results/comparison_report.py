@@ -10,6 +10,7 @@ from runner.results.gate import describe, rule
 from runner.results.projection import describe_projection
 from runner.results.report import Picture, Report, Section, Table
 from runner.results.uncertainty import CONFIDENCE
+from runner.settings.notices import CHANGES_NOTHING
 
 _RUNS_BESIDE_THE_BASELINE = 4
 _FRONTIER_MARK = "★"
@@ -112,6 +113,7 @@ def remarks(comparison: Comparison) -> list[str]:
             lines.append(f"{row.name} failed in {run.error.phase}: {run.error.message.splitlines()[0]}")
         elif run.check.reason and run.diagnosis is None:
             lines.append(f"{row.name}, {run.check.verdict}: {run.check.reason}")
+        lines += [f"{row.name}: {notice}" for notice in run.notices if CHANGES_NOTHING in notice]
         lines += dict.fromkeys(f"{row.name}: {warning}" for one in row.entry.runs for warning in one.warnings)
     return lines
 

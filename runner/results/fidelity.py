@@ -9,12 +9,12 @@ import numpy as np
 from runner.events import FRAMES_FILE, LATENTS_FILE
 from runner.results.result import Result
 from runner.results.speedup import workload_difference
+from runner.settings.schema import DEFAULTS, FILE_SETTINGS
 
 _SAME_OUTPUT = (
     *("prompt", "negative_prompt", "seed", "num_inference_steps", "guidance_scale", "guidance_scale_2"),
-    *("weights", "fps"),
+    *("weights", "random_encoders", "revision", "fps"),
 )
-_INPUT_FILES = ("image", "control_video", "control_mask")
 _SSIM_WINDOW = 7
 
 
@@ -47,8 +47,9 @@ def load_array(result: Result, name: str) -> np.ndarray | None:
 
 def _reasons_to_differ(baseline: Result, run: Result) -> list[str]:
     def facts(result: Result) -> dict[str, object]:
-        found = {name: result.settings[name] for name in _SAME_OUTPUT if name != "fps" or result.family == "ltx"}
-        found |= {name: Path(result.settings[name]).name for name in _INPUT_FILES}
+        settings = DEFAULTS | result.settings
+        found = {name: settings[name] for name in _SAME_OUTPUT if name != "fps" or result.family == "ltx"}
+        found |= {name: Path(settings[name]).name for name in FILE_SETTINGS}
         if result.settings["weights"] == "random":
             found["the device or dtype that drew the random weights"] = (result.cards[:1], result.effective["dtype"])
         return found | {"model": result.effective["model"]}

@@ -118,6 +118,7 @@ FIGURES = (
     Figure("step_p5_ms", "Step, 5th percentile", "ms", of_entry=_step_percentile(5)),
     Figure("step_p95_ms", "Step, 95th percentile", "ms", of_entry=_step_percentile(95)),
     Figure("peak_memory_gib", "Peak memory", "GiB", lambda run: _scaled(run.peak_memory_bytes, _GIB), headline=True),
+    Figure("footprint_gib", "Footprint", "GiB", lambda run: _scaled(run.peak_footprint_bytes, _GIB), headline=True),
     Figure("peak_denoise_gib", "Peak in denoise", "GiB", lambda run: _scaled(run.peak_denoise_memory_bytes, _GIB)),
     Figure("peak_reserved_gib", "Peak reserved", "GiB", lambda run: _scaled(run.peak_reserved_bytes, _GIB)),
     Figure("peak_host_gib", "Host memory", "GiB", lambda run: _scaled(run.peak_host_bytes, _GIB)),

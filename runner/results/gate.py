@@ -81,6 +81,8 @@ def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
     obstacle = why_incomparable(baseline.lead, row.run)
     if any(baseline.lead.effective[name] != row.run.effective[name] for name in ("device", "weights")):
         obstacle = obstacle or "they differ in device or weights"
+    if baseline.lead.runs_encoders != row.run.runs_encoders and row.run.settings["scope"] != "forward":
+        obstacle = obstacle or "only one of the two has its encoders"
     if baseline.lead.settings["scope"] != row.run.settings["scope"]:
         obstacle = obstacle or "only one of the two decodes"
     if obstacle or not (before and after):

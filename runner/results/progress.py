@@ -5,9 +5,11 @@ from statistics import median
 
 from runner import events
 from runner.results.state import RunState
-from runner.results.text import gib
+from runner.results.text import byte_size, gib
 
+_REPORTS_FOR_A_RATE = 40
 _PHASE_NAMES = {
+    "download": "asking the hub",
     "reference": "preparing the output check",
     "options": "applying the options",
     "check": "checking the output",
@@ -21,6 +23,8 @@ class Progress:
     steps_done: int
     steps_total: int
     seconds_left: float | None
+    # For a bar: of the download while there is one, and otherwise of the timed steps.
+    share_done: float = 0.0
 
 
 def progress(state: RunState) -> Progress:
@@ -28,7 +32,18 @@ def progress(state: RunState) -> Progress:
     if state.settings.get("scope") == "attention":
         repeats = 0
     done = sum(map(len, state.timed_steps()))
-    return Progress(_activity(state, steps, repeats), done, steps * repeats, _seconds_left(state, done, steps, repeats))
+    if state.lead.phase == "download" and state.downloads and not state.finished:
+        return _download_progress(state.downloads)
+    total, seconds_left = steps * repeats, _seconds_left(state, done, steps, repeats)
+    return Progress(_activity(state, steps, repeats), done, total, seconds_left, done / total if total else 0.0)
+
+
+def _download_progress(reports: list[events.Downloading]) -> Progress:
+    earlier, now = reports[-_REPORTS_FOR_A_RATE:][0], reports[-1]
+    gained = now.done_bytes - earlier.done_bytes
+    seconds_left = (now.total_bytes - now.done_bytes) * (now.at - earlier.at) / gained if gained > 0 else None
+    activity = f"downloading {byte_size(now.done_bytes)} of {byte_size(now.total_bytes)}"
+    return Progress(activity, 0, 0, seconds_left, now.done_bytes / max(now.total_bytes, 1))
 
 
 def memory_now(state: RunState) -> str:

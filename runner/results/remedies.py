@@ -7,6 +7,14 @@ from runner.results.result import Cause
 _OUT_OF_MEMORY = r"out of memory|OutOfMemory|can't allocate memory"
 # The first match counts. Each is the phases that it applies to (all, if none), a pattern, and the advice.
 _REMEDIES = (
+    ((), r"^Out of memory.* Try ", "`python -m runner tune --max-memory SIZE` finds the fastest settings that fit."),
+    (
+        (),
+        r"/dev/shm|shared memory segment|NCCL[\s\S]*No space left",
+        "/dev/shm is too small for NCCL, as a container's is by default. Start it with --shm-size=1g or --ipc=host.",
+    ),
+    (("download",), r"stalled|did not give", "Run it again: the files that have arrived are kept."),
+    (("download",), r"", "--weights random runs without a download."),
     (("decode",), _OUT_OF_MEMORY, "Try --vae_tiling, or --scope denoise to leave decoding out."),
     ((), _OUT_OF_MEMORY, "Try --offload model or block, fewer frames, or more GPUs with --ulysses_degree."),
     (("check",), r"^The decode ", "Try --vae_dtype bfloat16, which cannot overflow, or --vae_dtype stock."),
@@ -32,7 +40,7 @@ _REMEDIES = (
         "Try --compile_cache cold, or --compile_mode none and --vae_compile false.",
     ),
     ((), r"stream is capturing|during capture", "Try --cudagraph false."),
-    ((), r"NCCL", "Run it again with --env NCCL_DEBUG=INFO, and read the log."),
+    ((), r"NCCL", "Read nccl-rank*.log in the run's folder. --env NCCL_DEBUG=INFO puts more there."),
 )
 
 

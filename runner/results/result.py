@@ -59,6 +59,7 @@ class PhaseRecord(msgspec.Struct, frozen=True):
     allocated_bytes: int | None
     reserved_bytes: int | None
     host_bytes: int | None
+    footprint_bytes: int | None = None
 
 
 class GpuRecord(msgspec.Struct, frozen=True):
@@ -127,6 +128,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     label: str = ""
     # By rank.
     gpu_uuids: dict[int, str] = {}
+    peak_footprint_bytes: int | None = None
 
     @property
     def name(self) -> str:
@@ -170,11 +172,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def device_peak_bytes(self) -> int | None:
-        """What a memory limit is held against. A CUDA graph's pool is reserved, and never counts as allocated."""
+        """What the memory gate compares. A CUDA graph's pool is reserved, and never counts as allocated."""
         if self.effective["device"] == "cpu":
             return self.peak_host_bytes
         has_graphs = self.effective.get("cudagraph") or self.effective["compile_mode"] in GRAPHING_MODES
         return self.peak_reserved_bytes if has_graphs else self.peak_memory_bytes
+
+    @property
+    def footprint_bytes(self) -> int | None:
+        """What a card must have room for. Where that was not measured, the allocator's part of it."""
+        return self.peak_footprint_bytes or self.device_peak_bytes
+
+    @property
+    def runs_encoders(self) -> bool:
+        return bool(self.effective.get("runs_encoders", self.settings["weights"] == "pretrained"))
 
     @property
     def check_text(self) -> str:

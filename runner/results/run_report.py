@@ -19,8 +19,8 @@ _INCIDENTS_SHOWN = 10
 def run_report(result: Result) -> Report:
     labels = f" ({', '.join(result.labels)})" if result.labels else ""
     lead = [
-        f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}.",
         *([describe_failure(result.error), remedy(result.error)] if result.error else []),
+        f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}{_link(result)}.",
         *([describe_projection(result.projection)] if result.projection else []),
         *([] if result.diagnosis else [describe_check(result.check)]),
     ]
@@ -38,10 +38,19 @@ def run_report(result: Result) -> Report:
             for rank, stack in result.stacks.items()
         ),
         Section("Code", points=_code_lines(result)),
+        Section("Notices", points=result.notices),
         Section("Warnings", points=result.warnings),
         Section("Files", points=[result.folder]),
     ]
     return Report(f"{result.title}{labels}: {result.status}", lead, sections)
+
+
+def _link(result: Result) -> str:
+    facts = result.effective
+    if facts.get("backend") != "nccl":
+        return f", over {facts['backend']}" if facts.get("backend") else ""
+    details = [f"NCCL {facts.get('nccl_version', '')}".strip(), facts.get("nccl_transport")]
+    return f", over {' by '.join(filter(None, details))}"
 
 
 def _code_lines(result: Result) -> list[str]:

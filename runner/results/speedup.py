@@ -107,7 +107,7 @@ def _widest_basis(baseline: Result, run: Result) -> tuple[Basis, str]:
         return "step", "the step counts differ, so this is denoising time over steps"
     if baseline.settings["scope"] != run.settings["scope"]:
         return "denoise", "only one of the two decodes"
-    if baseline.settings["weights"] != run.settings["weights"] and run.settings["scope"] != "forward":
+    if baseline.runs_encoders != run.runs_encoders and run.settings["scope"] != "forward":
         return "denoise", "only one of the two runs a text encoder"
     return "total", ""
 

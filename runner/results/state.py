@@ -39,6 +39,8 @@ class RunState:
     host_samples: list[events.HostSample] = field(default_factory=list)
     compile_events: list[events.CompileEvent] = field(default_factory=list)
     profiles: list[events.Profiled] = field(default_factory=list)
+    downloads: list[events.Downloading] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     check: events.Checked | None = None
     diagnosis: events.Diagnosed | None = None
     first_failure: events.Failed | None = None
@@ -66,6 +68,10 @@ class RunState:
                 self.status = event.status
             case events.Observed():
                 self.effective |= event.facts
+            case events.Downloading():
+                self.downloads.append(event)
+            case events.Warned():
+                self.warnings.append(event.message)
             case events.GpuSample():
                 self.gpu_samples[event.card].append(event)
             case events.HostSample():

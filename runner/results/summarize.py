@@ -61,6 +61,7 @@ def summarize(state: RunState, folder: Path) -> Result:
         peak_memory_bytes=_largest(sample.memory.allocated_bytes for sample in timed),
         peak_denoise_memory_bytes=_largest(sample.memory.allocated_bytes for sample in denoising),
         peak_reserved_bytes=_largest(sample.memory.reserved_bytes for sample in timed),
+        peak_footprint_bytes=_largest(sample.memory.footprint_bytes for sample in timed),
         peak_host_bytes=_largest(sample.memory.host_bytes for sample in timed),
         phases=[
             PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))

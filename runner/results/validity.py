@@ -10,6 +10,7 @@ from runner import events
 from runner.results.result import NEIGHBOUR_WARNING
 from runner.results.state import RunState
 from runner.settings.families import DATA_DEPENDENT_CACHES
+from runner.settings.sizes import size_in_bytes, size_text
 
 # A busy card is always at its power cap, so that is no reason.
 SLOWDOWNS = ("hardware slowdown", "software thermal", "hardware thermal", "power brake")
@@ -21,12 +22,14 @@ _STRAGGLING_SHARE_OF_STEPS = 0.8
 
 def warnings(state: RunState, denoise_s: list[float]) -> list[str]:
     return [
+        *state.warnings,
         *_compiler(state),
         *_cards(state),
         *_steadiness(denoise_s),
         *_straggler(state),
         *_nodes(state),
         *_settings(state),
+        *_memory_limit(state),
     ]
 
 
@@ -101,3 +104,11 @@ def _settings(state: RunState) -> Iterator[str]:
         yield "The profiler was on, which slows the last repeat."
     if state.settings["step_cache"] in DATA_DEPENDENT_CACHES and state.effective["weights"] == "random":
         yield "This step cache skips by the data, so with random weights its speed-up means nothing."
+
+
+def _memory_limit(state: RunState) -> Iterator[str]:
+    """Only the allocator can be held to it. A library may take more from the card by itself."""
+    limit = state.settings.get("memory_limit")
+    held = max((ended.memory.footprint_bytes or 0 for ended in state.phases if ended.repeat is not None), default=0)
+    if limit and held > size_in_bytes(limit):
+        yield f"A rank held {size_text(held)}, which is over memory_limit = {limit}."

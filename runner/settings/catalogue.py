@@ -51,26 +51,55 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     in_catalogue: bool = True
     # For a pipeline of no known family: the settings that its call takes, each with its name there.
     arguments: dict[str, str] | None = None
+    # transformers' classes.
+    encoders: dict[str, Component] = {}
+    # It differs from every model in the catalogue, so its defaults are from its own files and pipeline.
+    is_sibling: bool = False
+    # Of a folder: the variant to load, and the values in each component's files.
+    variant: str = ""
+    stored: dict[str, int] = {}
+
+    @property
+    def transformer(self) -> Component:
+        """The first of them. Wan A14B may come with only its second."""
+        return self.components.get("transformer") or self.components["transformer_2"]
+
+    @property
+    def has_two_transformers(self) -> bool:
+        return {"transformer", "transformer_2"} <= self.components.keys()
+
+    @property
+    def last_image(self) -> Literal["none", "optional", "required"]:
+        if self.arguments is not None:
+            return "optional" if "last_image" in self.arguments else "none"
+        if self.image != "required" or self.pipeline.config.get("expand_timesteps"):
+            return "none"
+        # A transformer that reads an image encoder has room for one picture's tokens, or for two.
+        config = self.transformer.config
+        return "required" if config.get("pos_embed_seq_len") else "none" if config.get("image_dim") else "optional"
 
     def uses_image(self, settings: Settings) -> bool:
         return bool(settings.image) or self.image == "required"
 
     def makes_up_inputs(self, settings: Settings) -> bool:
         """Whether the text and image encoders are left out, and their output is synthetic."""
-        return settings.weights == "random" or (settings.scope in ("forward", "attention") and self.family != GENERIC)
+        is_left_out = settings.weights == "random" and not settings.random_encoders
+        return is_left_out or (settings.scope in ("forward", "attention") and self.family != GENERIC)
 
     def vae_dtype(self, settings: Settings) -> str:
         """The precision in which stock diffusers runs the VAE."""
         return "float32" if self.vae_in_float32 else settings.dtype
 
+    def decoder_dtype(self, settings: Settings) -> str:
+        return self.vae_dtype(settings) if settings.vae_dtype == "stock" else settings.vae_dtype
+
     @property
     def heads(self) -> int:
-        return int(self.components["transformer"].config["num_attention_heads"])
+        return int(self.transformer.config["num_attention_heads"])
 
     @property
     def head_size(self) -> int | None:
-        known = self.components.get("transformer")
-        return known.config.get("attention_head_dim") if known else None
+        return None if self.family == GENERIC else self.transformer.config.get("attention_head_dim")
 
     def video_tokens(self, num_frames: int, height: int, width: int) -> int:
         rule = self.shape_rule
@@ -78,11 +107,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         return latent_frames * (height // rule.pixels_per_token) * (width // rule.pixels_per_token)
 
     def miniature(self) -> "Model":
-        components = {
-            name: Component(part.class_name, part.config | self.tiny.configs.get(name, {}))
-            for name, part in self.components.items()
-        }
-        return replace(self, components=components)
+        def shrunk(parts: dict[str, Component]) -> dict[str, Component]:
+            configs = self.tiny.configs | {"transformer_2": self.tiny.configs["transformer"]}
+            return {name: Component(one.class_name, one.config | configs.get(name, {})) for name, one in parts.items()}
+
+        return replace(self, components=shrunk(self.components), encoders=shrunk(self.encoders), stored={})
 
 
 @cache

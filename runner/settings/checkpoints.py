@@ -2,54 +2,127 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from runner.errors import Refusal, nearest
-from runner.redaction import redact, secrets_pattern
+from runner.errors import Refusal
 from runner.settings.catalogue import Component, Model, ShapeRule, catalogue
 from runner.settings.generic import describe_pipeline
+from runner.settings.hub import hub_refusal
 from runner.settings.interpreter import OWN_INTERPRETER, Interpreter
-
-
-def find_model(model_id: str, cache_dir: str = "", interpreter: Interpreter = OWN_INTERPRETER) -> Model:
-    if model_id.lower() in catalogue():
-        return catalogue()[model_id.lower()]
-    index = _read_config(model_id, "model_index.json", cache_dir)
-    class_name = index.get("_class_name")
-    relatives = [model for model in catalogue().values() if model.pipeline.class_name == class_name]
-    if not relatives:
-        return describe_pipeline(model_id, index, interpreter)
-    components = {
-        name: Component(index[name][1], _read_config(model_id, file, cache_dir))
-        for name, file in _CONFIG_FILES.items()
-        if index.get(name, [None, None])[1]
-    }
-    if missing := {"transformer", "vae", "scheduler"} - components.keys():
-        raise Refusal(f"{model_id} is not a whole pipeline: its model_index.json has no {min(missing)}.")
-    options = {key: value for key, value in index.items() if not key.startswith("_") and not isinstance(value, list)}
-    relative = max(relatives, key=lambda model: _likeness(model, components, options))
-    return replace(
-        relative,
-        model_id=model_id,
-        title=Path(model_id).name,
-        pipeline=Component(relative.pipeline.class_name, options),
-        components=components,
-        defaults=relative.defaults | ({} if "transformer_2" in components else {"guidance_scale_2": 0.0}),
-        shape_rule=_shape_rule(relative, components),
-        in_catalogue=False,
-    )
-
+from runner.settings.siblings import guider_defaults, is_a_copy, is_alike, own_defaults
+from runner.settings.weight_files import Stored, describe_stored, files_in, select_files
 
 _CONFIG_FILES = {
-    "transformer": "transformer/config.json",
-    "transformer_2": "transformer_2/config.json",
-    "guider": "guider/guider_config.json",
-    "vae": "vae/config.json",
-    "scheduler": "scheduler/scheduler_config.json",
+    "transformer": "config.json",
+    "transformer_2": "config.json",
+    "guider": "guider_config.json",
+    "vae": "config.json",
+    "scheduler": "scheduler_config.json",
 }
+_ENCODER_FILES = dict.fromkeys(("text_encoder", "text_encoder_2", "image_encoder"), "config.json")
+
+
+class _Source(NamedTuple):
+    model_id: str
+    cache_dir: str
+    revision: str
+
+
+def find_model(
+    model_id: str,
+    cache_dir: str = "",
+    interpreter: Interpreter = OWN_INTERPRETER,
+    revision: str = "",
+    weight_variant: str | None = None,
+) -> Model:
+    """With a `weight_variant`, which may be empty, a folder's weights must be whole, and are measured."""
+    listed = catalogue().get(model_id.lower())
+    if listed and not revision:
+        return listed
+    is_folder = Path(model_id).is_absolute()
+    if is_folder and revision:
+        raise Refusal(f"revision is for a model on the hub, and {model_id} is a folder. Leave it out.")
+    source = _Source(model_id, cache_dir, revision)
+    index = _read_config(source, "model_index.json")
+    relatives = [model for model in catalogue().values() if model.pipeline.class_name == index.get("_class_name")]
+    if relatives:
+        model, relative = _describe_relative(source, index, relatives)
+    else:
+        model, relative = describe_pipeline(model_id, index, interpreter), None
+        guider = _read_components(source, index, {"guider": _CONFIG_FILES["guider"]})
+        model = replace(model, defaults=model.defaults | guider_defaults(guider))
+    stored: dict[str, Stored] = {}
+    if is_folder and weight_variant is not None:
+        variant, stored = _measure_folder(Path(model_id), index, weight_variant)
+        model = replace(model, variant=variant, stored={name: one.parameters for name, one in stored.items()})
+    if relative is None or is_a_copy(model, relative):
+        return replace(model, title=listed.title, in_catalogue=True) if listed else model
+    dtype = next((one.dtype for name, one in stored.items() if name.startswith("transformer")), None)
+    return replace(model, defaults=own_defaults(model, dtype, interpreter), is_sibling=True)
+
+
+def components_in(index: dict[str, Any]) -> list[str]:
+    """Of a model_index.json."""
+    return [
+        name for name, value in index.items() if isinstance(value, list) and value[1:2] != [None] and name[0] != "_"
+    ]
+
+
+def _describe_relative(source: _Source, index: dict[str, Any], relatives: list[Model]) -> tuple[Model, Model]:
+    components, encoders = (_read_components(source, index, files) for files in (_CONFIG_FILES, _ENCODER_FILES))
+    options = {key: value for key, value in index.items() if not key.startswith("_") and not isinstance(value, list)}
+    _check_whole(source.model_id, components, options)
+    relative = max(relatives, key=lambda model: _likeness(model, components, options))
+    model = replace(
+        relative,
+        model_id=source.model_id,
+        title=Path(source.model_id).name,
+        pipeline=Component(relative.pipeline.class_name, options),
+        components=_with_known_sizes(components),
+        encoders=_with_known_sizes(encoders),
+        in_catalogue=False,
+    )
+    return replace(model, shape_rule=_shape_rule(model)), relative
+
+
+def _check_whole(model_id: str, components: dict[str, Component], options: dict[str, Any]) -> None:
+    """The second transformer makes the steps below `boundary_ratio`, and the first the others."""
+    boundary = options.get("boundary_ratio") or 0
+    needed = {"transformer": boundary < 1, "transformer_2": boundary > 0, "vae": True, "scheduler": True}
+    if missing := [name for name, is_needed in needed.items() if is_needed and name not in components]:
+        hint = ""
+        if {"transformer", "transformer_2"} & components.keys() and missing[0].startswith("transformer"):
+            hint = f" To run the other one alone, set boundary_ratio to {int(missing[0] == 'transformer')} there."
+        raise Refusal(f"{model_id} is not a whole pipeline: its model_index.json has no {missing[0]}.{hint}")
+
+
+def _read_components(source: _Source, index: dict[str, Any], files: dict[str, str]) -> dict[str, Component]:
+    present = [name for name in components_in(index) if name in files]
+    return {name: Component(index[name][1], _read_config(source, f"{name}/{files[name]}")) for name in present}
+
+
+def _with_known_sizes(parts: dict[str, Component]) -> dict[str, Component]:
+    """A component that is configured like one in the catalogue is as large."""
+    known = [one for model in catalogue().values() for one in (model.components | model.encoders).values()]
+    return {
+        name: replace(part, parameters=next((one.parameters for one in known if is_alike(part, one)), None))
+        for name, part in parts.items()
+    }
+
+
+def _measure_folder(folder: Path, index: dict[str, Any], variant: str) -> tuple[str, dict[str, Stored]]:
+    # A run may leave the encoders out, and then needs none of their files.
+    files = files_in(folder)
+    present = [name for name in components_in(index) if "encoder" not in name or (folder / name).is_dir()]
+    selection = select_files(str(folder), files, present, variant)
+    described = {
+        name: describe_stored([folder / file for file in selection.files if file.startswith(f"{name}/")])
+        for name in present
+    }
+    return selection.variant, {name: stored for name, stored in described.items() if stored}
 
 
 def _likeness(model: Model, components: dict[str, Component], options: dict[str, Any]) -> tuple[bool, int, int]:
@@ -59,21 +132,21 @@ def _likeness(model: Model, components: dict[str, Component], options: dict[str,
     return (
         model.components.keys() == components.keys(),
         agreement(options, model.pipeline.config),
-        agreement(components["transformer"].config, model.components["transformer"].config),
+        agreement(replace(model, components=components).transformer.config, model.transformer.config),
     )
 
 
-def _shape_rule(relative: Model, components: dict[str, Component]) -> ShapeRule:
+def _shape_rule(model: Model) -> ShapeRule:
     """Wan has two VAEs, and a checkpoint's may not be its relative's."""
-    if relative.family != "wan":
-        return relative.shape_rule
-    compression = components["vae"].config.get("scale_factor_spatial") or 8
-    pixels = compression * components["transformer"].config["patch_size"][-1]
-    return replace(relative.shape_rule, pixels_per_token=pixels, pixels_multiple=max(pixels, 16))
+    if model.family != "wan":
+        return model.shape_rule
+    compression = model.components["vae"].config.get("scale_factor_spatial") or 8
+    pixels = compression * model.transformer.config["patch_size"][-1]
+    return replace(model.shape_rule, pixels_per_token=pixels, pixels_multiple=max(pixels, 16))
 
 
-def _read_config(model_id: str, name: str, cache_dir: str) -> dict[str, Any]:
-    path = Path(model_id, name) if Path(model_id).is_absolute() else _download(model_id, name, cache_dir)
+def _read_config(source: _Source, name: str) -> dict[str, Any]:
+    path = Path(source.model_id, name) if Path(source.model_id).is_absolute() else _download(source, name)
     try:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
     except OSError as error:
@@ -85,19 +158,11 @@ def _read_config(model_id: str, name: str, cache_dir: str) -> dict[str, Any]:
 
 
 @cache
-def _download(model_id: str, name: str, cache_dir: str) -> Path:
-    # Imported late, because it is slow and most runs never ask the hub.
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
+def _download(source: _Source, name: str) -> Path:
+    from huggingface_hub import hf_hub_download  # Late, because it is slow and most runs never ask the hub.
 
+    model_id, cache_dir, revision = source
     try:
-        return Path(hf_hub_download(model_id, name, cache_dir=cache_dir or None))
-    except GatedRepoError:
-        raise Refusal(f"{model_id} is gated. Accept its terms on the hub, then run `hf auth login`.") from None
+        return Path(hf_hub_download(model_id, name, cache_dir=cache_dir or None, revision=revision or None))
     except (OSError, ValueError) as error:
-        known = [model.model_id for model in catalogue().values()]
-        hint = nearest(model_id, known, "Check the name, the network and your access, or give a folder.")
-        cause = redact(str(error).strip().partition("\n")[0], secrets_pattern())
-        if isinstance(error, LocalEntryNotFoundError):
-            cause = "it is offline or cannot be reached, and the file is not in the cache"
-        raise Refusal(f"{model_id} is no folder, and the hub did not give its {name} ({cause}). {hint}") from None
+        raise hub_refusal(model_id, revision, error) from None

@@ -18,7 +18,9 @@ _ARGUMENT_NAMES = {
     "num_frames": ("num_frames", "video_length", "frames"),
     "num_inference_steps": ("num_inference_steps",),
     "guidance_scale": ("guidance_scale",),
+    "fps": ("frame_rate", "fps"),
     "image": ("image",),
+    "last_image": ("last_image",),
 }
 _ESSENTIAL = ("num_frames", "height", "width", "num_inference_steps")
 _UNPUBLISHED_DEFAULTS = {"dtype": "bfloat16", "fps": 16}
@@ -27,7 +29,7 @@ REQUIRED = "<required>"
 
 def describe_pipeline(model_id: str, index: dict[str, Any], interpreter: Interpreter) -> Model:
     class_name = str(index.get("_class_name"))
-    parameters = ask_probe(dict[str, Any], interpreter, "signature", class_name)
+    parameters = ask_probe(dict[str, dict[str, Any]], interpreter, "signatures", class_name)[class_name]
     if not parameters:
         raise Refusal(f"{model_id} is a {class_name}, which the installed diffusers does not have.")
     arguments = {setting: name for setting, names in _ARGUMENT_NAMES.items() for name in names if name in parameters}

@@ -9,7 +9,12 @@ from runner.settings.machine import Gpu, Machine, hub_kernel_problem
 HUB_FA3 = "kernels-community/flash-attn3"
 _HALF = ("bfloat16", "float16")
 _FA3 = ("flash_attn_interface", "fa3_fwd_interface", HUB_FA3)
-_BUILD_FA3 = "build the hopper folder of Dao-AILab/flash-attention"
+_BUILD_FA3 = "run `python setup.py install` in the hopper folder of Dao-AILab/flash-attention"
+_GET_FA2 = "pip install flash-attn --no-build-isolation"
+_GET_FA4 = "pip install --pre flash-attn-4, with its extra [cu13] under CUDA 13"
+_GET_SAGE = "build version 2 from thu-ml/SageAttention, or pip install sageattention for version 1"
+# It picks a kernel by the exact capability, and raises on any other.
+_SAGE_2_CARDS = ((8, 0), (8, 6), (8, 9), (9, 0), (12, 0), (12, 1))
 
 
 @dataclass(frozen=True)
@@ -21,19 +26,20 @@ class Requirement:
     modules: tuple[str, ...] = ()
     install: str = ""
     dtypes: tuple[str, ...] = _HALF
+    runs_on_amd: bool = False
 
 
 GPU_KERNELS = {
     "cudnn": Requirement(range(8, 99), "an Ampere or newer GPU"),
-    "flex": Requirement(range(8, 99), "an Ampere or newer GPU", dtypes=(*_HALF, "float32")),
+    "flex": Requirement(range(8, 99), "an Ampere or newer GPU", dtypes=(*_HALF, "float32"), runs_on_amd=True),
     "triton": Requirement(range(9, 10), "a Hopper GPU"),
-    "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), "pip install flash-attn"),
+    "fa2": Requirement(range(8, 99), "an Ampere or newer GPU", ("flash_attn",), _GET_FA2, runs_on_amd=True),
     "fa3": Requirement(range(9, 10), "a Hopper GPU", _FA3, _BUILD_FA3),
     "fa3_original": Requirement(range(9, 10), "a Hopper GPU", ("flash_attn_interface",), _BUILD_FA3),
     # Its output is bfloat16, whatever went in.
     "fa3_fp8": Requirement(range(9, 10), "a Hopper GPU", _FA3, _BUILD_FA3, ("bfloat16",)),
-    "fa4": Requirement(range(9, 99), "a Hopper or newer GPU", ("flash_attn.cute",), "pip install --pre flash-attn-4"),
-    "sage": Requirement(range(8, 99), "an Ampere or newer GPU", ("sageattention",), "build thu-ml/SageAttention"),
+    "fa4": Requirement(range(9, 99), "a Hopper or newer GPU", ("flash_attn.cute",), _GET_FA4),
+    "sage": Requirement(range(8, 99), "an Ampere or newer GPU", ("sageattention",), _GET_SAGE),
 }
 # Each module, and the function in it that is the kernel.
 KERNEL_FUNCTIONS = {
@@ -77,6 +83,8 @@ def kernel_status(provider: str, machine: Machine) -> tuple[bool, str]:
     need = GPU_KERNELS[provider]
     with suppress(Refusal):
         return True, _find_module(provider, "bfloat16", machine.gpus, machine) or "built in"
+    if lacking := _cards_that_sage_lacks(provider, machine.gpus, machine):
+        return False, f"Version 2 has no kernel for {lacking[0]}."
     problems = [
         f"{module}: {machine.kernels.get(module, 'not installed')}" for module in need.modules if module != HUB_FA3
     ]
@@ -86,13 +94,26 @@ def kernel_status(provider: str, machine: Machine) -> tuple[bool, str]:
 
 
 def _unfit(need: Requirement, gpus: tuple[Gpu, ...]) -> list[str]:
-    return [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability[0] not in need.generations]
+    def is_fit(gpu: Gpu) -> bool:
+        return gpu.capability[0] in need.generations if gpu.capability else gpu.is_amd and need.runs_on_amd
+
+    return [gpu.name for gpu in gpus if not is_fit(gpu)]
+
+
+def is_sage_1(machine: Machine) -> bool:
+    return (machine.versions.get("sageattention") or "").startswith("1.")
+
+
+def _cards_that_sage_lacks(provider: str, gpus: tuple[Gpu, ...], machine: Machine) -> list[str]:
+    if provider != "sage" or is_sage_1(machine) or machine.kernels.get("sageattention", "") is not None:
+        return []
+    return [gpu.name for gpu in gpus if gpu.capability not in _SAGE_2_CARDS]
 
 
 def _fastest_first(gpus: tuple[Gpu, ...], head_size: int | None) -> list[str]:
     """FA2 does not use the matrix instructions that came with Hopper, and from there on cuDNN is far ahead of it."""
     if all(gpu.capability and gpu.capability[0] >= 9 for gpu in gpus):
-        return ["fa3", *["triton"] * (head_size == 64), "cudnn"]
+        return ["fa3", "fa4", *["triton"] * (head_size == 64), "cudnn"]
     return ["fa2", "cudnn"]
 
 
@@ -102,6 +123,8 @@ def _find_module(provider: str, dtype: str, gpus: tuple[Gpu, ...], machine: Mach
     if unfit or not gpus:
         found = unfit[0] if unfit else "the CPU"
         raise Refusal(f"attention_provider {provider} needs {need.cards}, not {found}. Use --attention_provider auto.")
+    if lacking := _cards_that_sage_lacks(provider, gpus, machine):
+        raise Refusal(f"SageAttention 2 has no kernel for {lacking[0]}. Use --attention_provider auto.")
     if dtype not in need.dtypes:
         raise Refusal(f"attention_provider {provider} has no {dtype} kernel. Use --dtype bfloat16, or provider sdpa.")
     problems = []

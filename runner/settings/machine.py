@@ -13,8 +13,10 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
+from runner.cards import reachable_uuids
 from runner.errors import Refusal
 from runner.home import home, write_atomically
+from runner.settings.host_memory import host_memory_bytes
 from runner.settings.interpreter import OWN_INTERPRETER, Interpreter
 from runner.settings.nodes import Nodes
 
@@ -24,6 +26,10 @@ _PROBE_TIMEOUT_S = 300
 _FAILED_DOWNLOAD_KEPT_S = 3600
 _DEVICE_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "SLURM_JOB_GPUS",
+    "SLURM_STEP_GPUS",
     "ZE_AFFINITY_MASK",
     "CUDA_DEVICE_ORDER",
     "LD_LIBRARY_PATH",
@@ -36,7 +42,10 @@ class Gpu(msgspec.Struct, frozen=True):
     name: str
     uuid: str
     memory_bytes: int
+    # CUDA's. AMD's cards have none: what ROCm reports in its place would read as Hopper.
     capability: tuple[int, int] | None = None
+    multiprocessors: int | None = None
+    is_amd: bool = False
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -59,6 +68,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     # Not probed: the command line says these.
     nodes: Nodes = Nodes()
     interpreter: Interpreter = OWN_INTERPRETER
+    # Not cached: each job on a cluster has its own.
+    host_bytes: int | None = None
 
 
 def probe_machine(anew: bool = False, interpreter: Interpreter = OWN_INTERPRETER) -> Machine:
@@ -69,7 +80,7 @@ def probe_machine(anew: bool = False, interpreter: Interpreter = OWN_INTERPRETER
     machine = ask_probe(Machine, interpreter, "machine")
     if machine.unusable_gpu:
         _cache_file(interpreter, "machine").unlink(missing_ok=True)
-    return replace(machine, interpreter=interpreter)
+    return replace(machine, interpreter=interpreter, host_bytes=host_memory_bytes())
 
 
 def as_seen_by(interpreter: Interpreter, machine: Machine) -> Machine:
@@ -122,6 +133,7 @@ def _cache_file(interpreter: Interpreter, *question: str) -> Path:
         round(psutil.boot_time(), -2),
         [(str(path), path.stat().st_mtime) for path in watched if path.exists()],
         sorted(map(str, Path("/dev").glob("nvidia[0-9]*"))),
+        reachable_uuids(),
         [os.environ.get(name) for name in _DEVICE_VARIABLES],
     )
     return home() / "cache" / f"probe-{hashlib.sha256(repr(environment).encode()).hexdigest()[:16]}.json"

@@ -5,6 +5,7 @@ from runner.settings.catalogue import Model
 from runner.settings.families import GENERIC, TRAITS
 from runner.settings.media import read_frames, read_image
 from runner.settings.schema import DEFAULTS, GRAPHING_MODES, Settings
+from runner.settings.strips import count_strips
 from runner.settings.values import as_text
 
 _NEED_A_FAMILY = (
@@ -18,6 +19,7 @@ _NEED_A_FAMILY = (
     "fuse_qk_norm",
     "fuse_gelu",
     "vae_fuse",
+    "vae_budget",
     "cudagraph",
     "ring_degree",
     "ulysses_degree",
@@ -34,6 +36,7 @@ def check_model_rules(settings: Settings, model: Model) -> None:
     _check_techniques(settings, model)
     _check_second_transformer(settings, model)
     _check_image(settings, model)
+    _check_last_image(settings, model)
     _check_control(settings, model)
 
 
@@ -96,6 +99,14 @@ def _check_techniques(settings: Settings, model: Model) -> None:
         raise Refusal(f"{model.title} has no masked padding in its self-attention to trim. Use --trim_text false.")
     if settings.vae_fuse and not traits.has_wan_vae:
         raise Refusal(f"vae_fuse is for Wan's VAE, and {model.title} has another. Use --vae_fuse false --vae_compile.")
+    if settings.vae_budget:
+        if not traits.has_wan_vae:
+            raise Refusal(
+                f"vae_budget is for Wan's VAE, and {model.title} has another. Use --vae_budget 0, with --offload "
+                "model, which clears the card for decoding, or with --vae_tiling."
+            )
+        shape = settings.num_frames, settings.height, settings.width
+        count_strips(model.components["vae"].config, shape, model.decoder_dtype(settings), settings.vae_budget)
     # SeaCache reads the noisy latents from the transformer's input, where an image's would be mixed in.
     caches = [cache for cache in traits.step_caches if cache != "sea" or not model.uses_image(settings)]
     if settings.step_cache not in ("none", *caches):
@@ -108,13 +119,13 @@ def _check_second_transformer(settings: Settings, model: Model) -> None:
     if "transformer_2" not in model.components:
         if settings.guidance_scale_2:
             raise Refusal(f"guidance_scale_2 is for a second transformer, and {model.title} has one. Leave it out.")
-    elif settings.warmup_steps == 1:
+    elif settings.warmup_steps == 1 and model.has_two_transformers:
         raise Refusal(f"{model.title} has two transformers, and one step warms up only one. Use --warmup_steps 2.")
 
 
 def _check_image(settings: Settings, model: Model) -> None:
     if not settings.image:
-        if model.image == "required" and not model.makes_up_inputs(settings):
+        if model.image == "required" and _needs_real_pictures(settings, model):
             raise Refusal(f"{model.title} starts from a picture. Add --image FILE, or use --weights random.")
         return
     if model.image == "none":
@@ -124,6 +135,24 @@ def _check_image(settings: Settings, model: Model) -> None:
             "With an image, the first frame's tokens have a timestep of their own. Add --scalar_timestep false."
         )
     read_image(settings.image)
+
+
+def _check_last_image(settings: Settings, model: Model) -> None:
+    if not settings.last_image:
+        if model.last_image == "required" and _needs_real_pictures(settings, model):
+            raise Refusal(f"{model.title} goes from one picture to another. Add --last_image FILE.")
+        return
+    if model.last_image == "none":
+        raise Refusal(f"{model.title} takes no last_image. Leave it out, or use a first-and-last-frame checkpoint.")
+    if not model.uses_image(settings):
+        raise Refusal("last_image needs a picture to start from too. Add --image FILE.")
+    if settings.num_frames == 1:
+        raise Refusal("A video of one frame cannot end on another picture. Use more frames.")
+    read_image(settings.last_image)
+
+
+def _needs_real_pictures(settings: Settings, model: Model) -> bool:
+    return settings.weights == "pretrained" and not model.makes_up_inputs(settings)
 
 
 def _check_control(settings: Settings, model: Model) -> None:

@@ -7,7 +7,10 @@ from runner.settings.families import DATA_DEPENDENT_CACHES, GENERIC, TRAITS
 from runner.settings.machine import Machine
 from runner.settings.plan import Substitution
 from runner.settings.schema import Settings
+from runner.settings.sizes import size_text
 from runner.settings.values import as_text
+from runner.settings.versions import untested_diffusers
+from runner.settings.weighing import encoder_bytes
 
 CHANGES_NOTHING = "changes nothing"
 
@@ -22,7 +25,7 @@ def notices(
             f"{actual.device.upper()}. Its figures say nothing about the real model."
         )
     elif actual.weights == "random":
-        yield "Random weights: the arithmetic of a step is real, the text encoder is left out."
+        yield _about_random_weights(actual, model)
     if substituted:
         changes = (f"{change.setting} {as_text(change.asked)} → {as_text(change.used)}" for change in substituted)
         yield f"Substituted, for lack of CUDA: {', '.join(changes)}."
@@ -30,6 +33,8 @@ def notices(
         yield f"attention_provider auto chose {actual.attention_provider}."
     if actual.placement == "shared":
         yield "All ranks share one GPU: the output is right, the times say nothing about scaling."
+        if actual.offload_encoders and not asked.offload_encoders:
+            yield "The encoders stay on the host, as with offload_encoders, to leave room on that card."
     if actual.placement == "projected":
         yield (
             f"A projection: one of {actual.world_size} ranks runs, and its traffic is costed at "
@@ -41,7 +46,56 @@ def notices(
         yield "A step is both guidance passes. Add --guidance_scale 1 to time a single one."
     if actual.step_cache in DATA_DEPENDENT_CACHES and actual.weights == "random":
         yield f"step_cache {actual.step_cache} skips by the data, so with random weights its speed-up means nothing."
+    yield from _about_guidance(actual)
+    yield from _about_the_checkpoint(actual, model)
     yield from _about_the_model(actual, model)
+    yield from _about_diffusers(actual, machine)
+
+
+def _about_random_weights(actual: Settings, model: Model) -> str:
+    if not model.makes_up_inputs(actual):
+        return "Random weights: the arithmetic of the encoders and of a step is real, and the video is noise."
+    notice = "Random weights: the arithmetic of a step is real, the text encoder is left out."
+    if (size := encoder_bytes(actual, model)) and actual.scope in ("pipeline", "denoise"):
+        return f"{notice} A checkpoint's encoders would add {size_text(size)}; --random_encoders builds them."
+    return notice
+
+
+def _about_guidance(actual: Settings) -> Iterator[str]:
+    if actual.guidance_scale_2 and not actual.guided:
+        yield (
+            f"guidance_scale = {actual.guidance_scale:g} turns guidance off for both transformers; "
+            f"guidance_scale_2 = {actual.guidance_scale_2:g} {CHANGES_NOTHING}."
+        )
+    if actual.negative_prompt and not actual.guided:
+        yield f"guidance_scale = {actual.guidance_scale:g} turns guidance off; negative_prompt {CHANGES_NOTHING}."
+
+
+def _about_the_checkpoint(actual: Settings, model: Model) -> Iterator[str]:
+    if model.is_sibling and actual.size != "tiny":
+        names = [name for name, value in model.defaults.items() if getattr(actual, name) == value and name != "fps"]
+        if names:
+            values = ", ".join(f"{name} = {as_text(getattr(actual, name))}" for name in names)
+            yield f"These defaults are from the files of {model.title} and from {model.pipeline.class_name}: {values}."
+    if model.variant and not actual.weight_variant:
+        yield f"{model.title} has its weights only as the variant {model.variant}, so those are loaded."
+    if actual.offload_encoders and model.makes_up_inputs(actual):
+        yield f"This run has no encoders; offload_encoders {CHANGES_NOTHING}."
+    if actual.random_encoders and model.makes_up_inputs(actual):
+        yield f"scope = {actual.scope} runs no encoder; random_encoders {CHANGES_NOTHING}."
+
+
+def _about_diffusers(actual: Settings, machine: Machine) -> Iterator[str]:
+    if not (untested := untested_diffusers(machine.versions.get("diffusers"), "diffusers" in machine.origins)):
+        return
+    yield untested
+    if actual.attention_provider != "stock" and actual.scope != "attention":
+        yield (
+            "vidbench's attention processors replace those of this diffusers, so its changes to them are not measured. "
+            "attention_provider = stock on one rank keeps them, without trim_text and fuse_qk_norm."
+        )
+    if actual.vae_fuse:
+        yield "vae_fuse replaces the decoder blocks of this diffusers, so its changes to them are not measured."
 
 
 def _about_the_model(actual: Settings, model: Model) -> Iterator[str]:
@@ -50,6 +104,8 @@ def _about_the_model(actual: Settings, model: Model) -> Iterator[str]:
         yield f"{model.pipeline.class_name} is of no known family: preflight cannot tell whether it rounds this shape."
     if model.image == "required" and not actual.image:
         yield "No image was given, so the video starts from a made-up one."
+    if model.last_image == "required" and not actual.last_image:
+        yield "No last_image was given, so the video ends on a made-up one."
     if actual.scalar_timestep and not model.pipeline.config.get("expand_timesteps"):
         yield f"{model.title} passes one timestep a sample already; scalar_timestep {CHANGES_NOTHING}."
     if actual.guidance == "batched" and traits.batches_guidance:

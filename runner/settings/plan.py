@@ -54,6 +54,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # The cards that it may take, by index. With `gpus = "auto"` there are more than it needs, until its turn comes.
     eligible_gpus: dict[int, Gpu] = {}
     label: str = ""
+    # The transformers wait on the host until the options have been applied.
+    loads_on_host: bool = False
 
     @property
     def name(self) -> str:
@@ -90,6 +92,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             "family": self.model.family,
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
             "starts_from_image": self.model.uses_image(self.actual),
+            "runs_encoders": not self.model.makes_up_inputs(self.actual),
             "gpus": list(self.gpu_indices),
             "nnodes": self.nodes.count,
             "node_rank": self.nodes.rank,
@@ -107,3 +110,6 @@ class Job(msgspec.Struct, frozen=True):
 
     def stack_file(self, rank: int) -> Path:
         return Path(self.scratch, f"stack-{rank}")
+
+    def device_state_file(self, rank: int) -> Path:
+        return Path(self.scratch, f"device-{rank}")

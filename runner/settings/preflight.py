@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from runner.errors import Refusal
 from runner.settings.catalogue import Model
 from runner.settings.interpreter import interpreter_of
-from runner.settings.kernels import GPU_KERNELS, choose_kernel, usable_kernels
+from runner.settings.kernels import GPU_KERNELS, choose_kernel, is_sage_1, usable_kernels
 from runner.settings.machine import Gpu, Machine, as_seen_by
 from runner.settings.model_rules import check_model_rules
 from runner.settings.notices import notices
@@ -18,12 +18,19 @@ from runner.settings.presets import Preset
 from runner.settings.resolve import merge, resolve
 from runner.settings.rules import check_rules
 from runner.settings.schema import GRAPHING_MODES, Settings, is_function
+from runner.settings.sizes import size_in_bytes, size_text
 from runner.settings.values import Values, as_text, headless_command
+from runner.settings.versions import check_diffusers
+from runner.settings.weighing import check_weights_fit, loads_on_the_host
 
 
-def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
-    """The plan for running `preset` with `overrides` (from `parse_values`), or a Refusal."""
+def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: bool = True) -> Plan:
+    """The plan for running `preset` with `overrides` (from `parse_values`), or a Refusal.
+
+    Without `must_fit`, weights that are too large are no reason to refuse.
+    """
     machine = as_seen_by(interpreter_of(merge([*preset.layers, overrides])), machine)
+    check_diffusers(machine.versions.get("diffusers"))
     asked, model = resolve(preset.layers, overrides, machine)
     check_rules(asked)
     check_model_rules(asked, model)
@@ -36,9 +43,15 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
     if provider == "stock" and _needs_own_processors(actual, model):
         provider = "sdpa"  # The kernel that the stock processors call, inside processors that can do these things.
     actual = replace(actual, attention_provider=provider)
+    if actual.placement == "shared" and actual.offload == "none" and not model.makes_up_inputs(actual):
+        actual = replace(actual, offload_encoders=True)  # One card has no room for each rank's, and times do not count.
     _check_ring(actual, machine)
+    _check_sage(actual, machine)
+    _check_cards(actual, gpus)
     _check_fp8(actual, gpus)
     _check_compilers(actual, machine)
+    if must_fit:
+        check_weights_fit(actual, model, gpus, machine)
     return Plan(
         preset=preset.name,
         command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),
@@ -56,6 +69,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine) -> Plan:
         interpreter=machine.interpreter,
         origins=machine.origins,
         eligible_gpus={index: machine.gpus[index] for index in eligible},
+        loads_on_host=loads_on_the_host(actual, model, gpus, machine),
     )
 
 
@@ -93,6 +107,7 @@ def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
         "placement": "devices" if settings.placement == "shared" else settings.placement,
         "gpus": () if device == "cpu" else settings.gpus,
         "wait_idle": False,
+        "memory_limit": "",
     }
     changes = tuple(
         Substitution(name, getattr(settings, name), used)
@@ -123,6 +138,28 @@ def _check_fp8(settings: Settings, gpus: tuple[Gpu, ...]) -> None:
         raise Refusal(f"FP8 products that are scaled by row give bfloat16, not {settings.dtype}. Use --dtype bfloat16.")
 
 
+def _check_sage(settings: Settings, machine: Machine) -> None:
+    if settings.attention_provider == "sage" and settings.records_graphs and not is_sage_1(machine):
+        raise Refusal(
+            "SageAttention 2 launches on the default stream, so a CUDA graph would leave its kernels out. "
+            "Use --cudagraph false with --compile_mode default or none."
+        )
+
+
+def _check_cards(settings: Settings, gpus: tuple[Gpu, ...]) -> None:
+    if settings.weights == "random" and len({gpu.multiprocessors or gpu.name for gpu in gpus}) > 1:
+        raise Refusal(
+            f"Unlike cards draw different random weights, and these are {', '.join(gpu.name for gpu in gpus)}. "
+            "Choose cards of one model with --gpus, or use pretrained weights."
+        )
+    for gpu in gpus:
+        if settings.memory_limit and size_in_bytes(settings.memory_limit) > gpu.memory_bytes:
+            raise Refusal(
+                f"memory_limit is {settings.memory_limit}, and {gpu.name} has only {size_text(gpu.memory_bytes)}. "
+                "Lower it, or use --memory_limit 0."
+            )
+
+
 def _check_compilers(settings: Settings, machine: Machine) -> None:
     if settings.device == "cpu" and not machine.has_cpp_compiler:
         for name, off in (("compile_mode", "none"), ("vae_compile", False)):
@@ -138,5 +175,5 @@ def _check_ring(settings: Settings, machine: Machine) -> None:
         return
     if settings.device == "xpu":
         raise Refusal("A ring needs a log-sum-exp, which no provider gives on the XPU. Use ulysses_degree instead.")
-    if settings.attention_provider == "sage" and (machine.versions.get("sageattention") or "").startswith("1."):
+    if settings.attention_provider == "sage" and is_sage_1(machine):
         raise Refusal("A ring needs a log-sum-exp, which SageAttention 1 lacks. Install version 2, or use Ulysses.")

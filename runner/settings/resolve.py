@@ -31,6 +31,9 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("guidance", lambda mode: mode != "batched", ["share_first_attention"]),
     ("placement", lambda placement: placement != "projected", ["link_bandwidth"]),
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
+    ("offload", lambda level: level != "none", ["offload_encoders"]),
+    ("weights", lambda weights: weights == "random", ["weight_variant"]),
+    ("weights", lambda weights: weights == "pretrained", ["random_encoders"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
     ("scope", lambda scope: scope != "pipeline", ["output_file", *DECODER_OPTIONS]),
     ("check", lambda is_on: not is_on, ["check_limit"]),
@@ -65,7 +68,9 @@ def stated_ranks(layers: Sequence[Values]) -> int:
 def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine) -> tuple[Settings, Model]:
     layers = [*preset_layers, overrides]
     stated = DEFAULTS | merge(layers)
-    model = find_model(stated["model_id"], stated["cache_dir"], machine.interpreter)
+    loads_files = stated["weights"] == "pretrained" and stated["size"] != "tiny"
+    variant = stated["weight_variant"] if loads_files else None
+    model = find_model(stated["model_id"], stated["cache_dir"], machine.interpreter, stated["revision"], variant)
     size = _decide_size(stated, model, machine)
     if size == "tiny":
         if not model.tiny.settings:

@@ -60,10 +60,9 @@ def _check_graphs(settings: Settings) -> None:
             f"compile_mode {settings.compile_mode} records CUDA graphs itself, so cudagraph cannot capture it. "
             f"Use --compile_mode {GRAPHING_MODES[settings.compile_mode]}, or --cudagraph false."
         )
-    if settings.placement != "devices" and settings.records_graphs:
-        act = "communicates through" if settings.placement == "shared" else "counts the traffic on"
+    if settings.placement == "projected" and settings.records_graphs:
         raise Refusal(
-            f"placement = {settings.placement} {act} the host, which a CUDA graph cannot record. "
+            "placement = projected counts the traffic on the host, which a CUDA graph cannot record. "
             "Use --cudagraph false with --compile_mode default or none."
         )
 
@@ -109,6 +108,9 @@ def _check_precision(settings: Settings) -> None:
         raise Refusal("quantize = fp8 stores the weights in FP8 already. Use --layerwise_casting false.")
     if settings.vae_compile and settings.vae_fuse:
         raise Refusal("vae_compile and vae_fuse are two ways to fuse the decoder. Use --vae_fuse false for the first.")
+    for other in ("vae_tiling", "vae_compile"):
+        if settings.vae_budget and getattr(settings, other):
+            raise Refusal(f"vae_budget decodes in strips of its own, and cannot go with {other}. Use --vae_budget 0.")
 
 
 def _check_user_code(settings: Settings) -> None:

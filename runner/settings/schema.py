@@ -19,9 +19,10 @@ COMPILE_OPTIONS = (
     "inductor_flags",
     "persistent_reductions",
 )
-DECODER_OPTIONS = ("vae_dtype", "vae_channels_last", "vae_compile", "vae_fuse")
+DECODER_OPTIONS = ("vae_dtype", "vae_channels_last", "vae_compile", "vae_fuse", "vae_budget")
 PROVIDERS = ("stock", "auto", "sdpa", "cudnn", "flex", "triton", "fa2", "fa3", "fa3_original", "fa3_fp8", "fa4", "sage")
-FILE_SETTINGS = ("image", "control_video", "control_mask")
+FILE_SETTINGS = ("image", "last_image", "control_video", "control_mask")
+SIZE_SETTINGS = ("memory_limit", "vae_budget")
 # These may name a user's function.
 CODE_SETTINGS = ("attention_provider", "plugin")
 
@@ -71,6 +72,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     dtype: Annotated[Literal["bfloat16", "float16", "float32"], about(WORKLOAD, "Precision of the transformer.")]
     fps: Annotated[int, about(WORKLOAD, "Frame rate of the saved video.", ge=1, le=1_000)]
     image: Annotated[str, about(WORKLOAD, "Picture that the video starts from.")] = ""
+    last_image: Annotated[str, about(WORKLOAD, "Picture that the video ends on, for models that take one.")] = ""
     control_video: Annotated[str, about(WORKLOAD, "Video that steers VACE; its first frames, stretched to fit.")] = ""
     control_mask: Annotated[str, about(WORKLOAD, "Video or picture, white where VACE makes the video anew.")] = ""
 
@@ -78,6 +80,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         Literal["pretrained", "random"],
         about(SOURCE, "`random` builds the published architecture with no download: same arithmetic, noise out."),
     ] = "pretrained"
+    random_encoders: Annotated[
+        bool, about(SOURCE, "With random weights, build and run the text and image encoders too.")
+    ] = False
+    revision: Annotated[str, about(SOURCE, "Branch, tag or commit of a model on the hub.")] = ""
+    weight_variant: Annotated[
+        str, about(SOURCE, "Which weight files to load, such as `fp16`. Empty takes the plain ones, or the only ones.")
+    ] = ""
     size: Annotated[
         Literal["auto", "full", "tiny"],
         about(SOURCE, "`tiny` runs a miniature on the CPU. `auto` is `tiny` only where there is no accelerator."),
@@ -87,6 +96,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         tuple[Annotated[int, Meta(ge=0)], ...] | Literal["auto"],
         about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. `auto` takes idle ones, and empty the first."),
     ] = ()
+    memory_limit: Annotated[
+        str,
+        about(SOURCE, "Run as on a card of this size, such as `24GB`: no rank may hold more, its context included."),
+    ] = ""
     wait_idle: Annotated[bool, about(SOURCE, "Wait until other people's jobs have left the GPUs.")] = False
     cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
 
@@ -154,6 +167,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         about(MEMORY, "Keep weights on the host, and fetch them a model, a block or a layer at a time."),
     ] = "none"
     offload_stream: Annotated[bool, about(MEMORY, "Fetch the next block or layer while this one computes.")] = False
+    offload_encoders: Annotated[
+        bool, about(MEMORY, "Keep the text and image encoders on the host, and fetch each block as it runs. Exact.")
+    ] = False
     layerwise_casting: Annotated[bool, about(MEMORY, "Store weights in FP8, and compute in `dtype`. Lossy.")] = False
     quantize: Annotated[
         Literal["none", "fp8"], about(MEMORY, "Run the blocks' linear layers in FP8, scaled row by row. Lossy.")
@@ -166,6 +182,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         float, about(MEMORY, "Higher skips more, for `first_block` and `sea`. 0 is diffusers' default.", ge=0, le=1_000)
     ] = 0.0
     vae_tiling: Annotated[bool, about(MEMORY, "Run the VAE on overlapping tiles.")] = False
+    vae_budget: Annotated[
+        str, about(MEMORY, "Memory that decoding may add, such as `10GB`. Wan's decoder runs in strips to fit. Exact.")
+    ] = ""
     vae_slicing: Annotated[bool, about(MEMORY, "Run the VAE on one video of a batch at a time.")] = False
     vae_dtype: Annotated[
         Literal["stock", "float32", "float16", "bfloat16"],
@@ -223,6 +242,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def changes_decoder(self) -> bool:
         return any(getattr(self, name) != DEFAULTS[name] for name in DECODER_OPTIONS)
+
+    @property
+    def has_own_code(self) -> bool:
+        return bool(self.plugin) or is_function(self.attention_provider)
 
     @property
     def records_graphs(self) -> bool:

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from runner.errors import Refusal, nearest
-from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS, SETTINGS, Setting, is_function
+from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS, SETTINGS, SIZE_SETTINGS, Setting, is_function
+from runner.settings.sizes import size_in_bytes
 
 Values = dict[str, Any]
 
@@ -72,6 +73,8 @@ def flags_of(command: str) -> str:
 def _convert(setting: Setting, value: Any) -> Any:
     if setting.name in CODE_SETTINGS and (is_function(value) or str(value).endswith(".py")):
         return str(value).strip()
+    if setting.name in SIZE_SETTINGS:
+        return _size(str(value))
     if setting.choices:
         return _choose(setting.choices, str(value))
     if setting.kind is tuple and not isinstance(value, list | tuple):
@@ -94,6 +97,13 @@ def _choose(choices: tuple[str, ...], typed: str) -> str:
         if canonical(choice) == _SHORT_CHOICES.get(word, word):
             return choice
     raise ValueError(f"The choices are {', '.join(choices)}. {nearest(word, choices)}".strip())
+
+
+def _size(typed: str) -> str:
+    if canonical(typed) in ("", "0", "none", "off", "false"):
+        return ""
+    size_in_bytes(typed)
+    return "".join(typed.upper().split()).replace("I", "i")
 
 
 def _variables(value: Any) -> dict[str, str]:

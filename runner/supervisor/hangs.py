@@ -4,17 +4,17 @@ import linecache
 import re
 import time
 from contextlib import suppress
+from typing import get_args
 
 import psutil
 
-from runner.events import STACK_SIGNAL, Failed, RankStack
+from runner.events import STACK_SIGNAL, DeviceState, Failed, RankStack
 from runner.results.state import RunState
 from runner.settings.plan import Job
 
 _ANSWER_S = 1
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
-# NCCL's collectives return at once, so there a rank waits when it next needs the device.
-_WAITING = re.compile(r"torch/distributed/|wait_tensor|synchronize")
+_WAITING = re.compile(r"torch/distributed/|wait_tensor|synchronize|_wait_for_peers")
 _DISPATCHER = re.compile(r"torch/(_ops\.py|_library/)")
 _INNERMOST_FRAMES = 3
 
@@ -28,25 +28,38 @@ def collect_stacks(job: Job, processes: dict[int, psutil.Process]) -> list[RankS
     for rank in sorted(processes):
         # faulthandler writes the main thread last.
         main_thread = job.stack_file(rank).read_text(errors="replace").rpartition("(most recent call first):\n")[2]
-        stacks.append(RankStack(rank, main_thread.rstrip(), _is_waiting(main_thread)))
+        device = _device_state(job, rank)
+        # NCCL's collectives return at once, so under it only an idle device leaves the question to the host's stack.
+        waiting = _is_waiting(main_thread) if device in (None, "idle") else device != "computing"
+        stacks.append(RankStack(rank, main_thread.rstrip(), waiting, device))
     return stacks
 
 
 def blame(state: RunState, timeout_s: float) -> Failed:
     silence = f"The run hung: no rank said anything for {timeout_s:g} s, which is its timeout."
+    if state.lead.phase == "download":
+        return Failed(None, "download", f"The download stalled: no byte arrived for {timeout_s:g} s.")
     stacks = sorted(state.stacks.values(), key=lambda one: one.rank)
     stuck = [one for one in stacks if not one.waiting] or stacks[:1] * (len(stacks) == 1)
     if not stuck:
         waits = " Every rank is waiting, for another or for its device." * bool(stacks)
         return Failed(None, state.lead.phase, silence + waits)
     first = min(stuck, key=lambda one: (bool(one.stack), sum(map(len, state.ranks[one.rank].step_ms.values()))))
-    if frame := _FRAME.search(first.stack):
+    if first.device == "computing":
+        where = "This rank's GPU is stuck in a kernel, and has not reached the next collective."
+    elif frame := _FRAME.search(first.stack):
         where = f"This rank is in {frame[3]} ({frame[1]}:{frame[2]})."
     else:
         where = "This rank does not answer: it is stopped, or stuck in the kernel."
     others = ", ".join(str(one.rank) for one in stuck if one is not first)
     also = f" Not seen to be waiting either: rank {others}." * bool(others)
     return Failed(first.rank, state.ranks[first.rank].phase, f"{silence} {where}{also}")
+
+
+def _device_state(job: Job, rank: int) -> DeviceState | None:
+    file = job.device_state_file(rank)
+    answer = file.read_text() if file.exists() else None
+    return next((state for state in get_args(DeviceState) if state == answer), None)
 
 
 def _is_waiting(stack: str) -> bool:

@@ -11,6 +11,14 @@ from runner.supervisor.processes import RUN_MARK
 JOB_FILE = "job.json"
 
 _LOOPBACK_ONLY = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+# NCCL then runs several ranks on one card, as if they were on hosts of their own. Each rank sets its NCCL_HOSTID.
+_SHARED_CARD = {
+    "NCCL_NET": "Socket",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_NET_PLUGIN": "none",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+}
 # With this and a file rendezvous, torchrun listens on nothing.
 _NO_TCP_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 # The supervisor watches the ranks. torchrun would end the peers of one that died, which hides which one came first.
@@ -43,6 +51,8 @@ def worker_environment(plan: Plan, scratch: Path) -> dict[str, str]:
     network = {_NO_TCP_STORE: str(int(is_alone))} | (
         _LOOPBACK_ONLY if is_alone or _is_loopback(plan.nodes.host) else {}
     )
+    if plan.actual.placement == "shared":
+        network |= _SHARED_CARD
     inherited = plan.interpreter.variables()
     own = {"PYTHONPATH": inherited["PYTHONPATH"], RUN_MARK: str(scratch)}
     variables = defaults | inherited | network | plan.actual.env | own

@@ -2,6 +2,7 @@
 
 import selectors
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,6 +43,11 @@ class Listener:
         for connection in [connection for connection in self._peers if connection in ready]:
             received += self._read(connection)
         return received
+
+    def ask_for_device_states(self) -> None:
+        for connection in self._peers:
+            with suppress(OSError):
+                connection.send(b"?", socket.MSG_DONTWAIT)
 
     def close(self) -> None:
         """Any rank that is still connected exits when it sees this."""

@@ -20,8 +20,6 @@ from runner.supervisor.run_log import RunLog
 from runner.supervisor.sensors import Sensors
 
 POLL_S = 0.1
-# Importing torch from a cold network disk takes long, and no short timeout is meant for that.
-_LEAST_START_S = 120
 _ROLL_CALL_S = 1
 # For the other ranks' last steps, and for a first cause that is a moment behind its effects.
 _SETTLE_S = 0.3
@@ -107,10 +105,10 @@ class Monitor:
 
     def check_silence(self) -> None:
         limit_s, phase = self.plan.actual.timeout, self.state.lead.phase
-        # A download shows only in its progress bar.
+        # A library that loads slowly shows only in its progress bar.
         heard_at = max(self.last_word_at, self.launch.log.written_at if phase == "load" else 0)
         if not self.state.ranks or any(rank.phase == "start" for rank in self.state.ranks.values()):
-            limit_s = max(limit_s, _LEAST_START_S)
+            limit_s = max(limit_s, events.LEAST_START_S)
         if time.monotonic() - heard_at > limit_s and not self.state.first_failure:
             self.report_hang(limit_s)
 
@@ -122,6 +120,7 @@ class Monitor:
 
     def gather_stacks(self) -> None:
         running = {rank: process for rank, process in self._ranks.items() if not self.state.ranks[rank].finished}
+        self.launch.listener.ask_for_device_states()
         for found in hangs.collect_stacks(self.launch.job, running):
             self.launch.log.write(f"Rank {found.rank}, innermost call first:\n{found.stack}\n".encode())
             self.report(found)

@@ -6,6 +6,8 @@ from typing import Any
 
 import pynvml
 
+from runner.cards import ask_nvml
+from runner.cards import open_card as open_card
 from runner.events import GpuSample
 
 _THROTTLE_REASONS = {
@@ -26,33 +28,20 @@ _PCIE_PATHS = {
 }
 
 
-def _ask(function: str, *arguments: Any) -> Any:
-    try:
-        return getattr(pynvml, function)(*arguments)
-    except (pynvml.NVMLError, AttributeError, UnicodeDecodeError):
-        return None
-
-
-def open_card(uuid: str) -> Any:
-    """NVML numbers the cards its own way and ignores CUDA_VISIBLE_DEVICES, so they are found by UUID."""
-    _ask("nvmlInit")
-    return _ask("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}") or _ask("nvmlDeviceGetHandleByUUID", f"MIG-{uuid}")
-
-
 def read_card(gpu: int, card: Any, own_pids: Collection[int] = (), own_ranks: int = 0) -> GpuSample:
-    utilization = _ask("nvmlDeviceGetUtilizationRates", card)
-    memory = _ask("nvmlDeviceGetMemoryInfo", card)
-    throttling = _ask("nvmlDeviceGetCurrentClocksEventReasons", card)
+    utilization = ask_nvml("nvmlDeviceGetUtilizationRates", card)
+    memory = ask_nvml("nvmlDeviceGetMemoryInfo", card)
+    throttling = ask_nvml("nvmlDeviceGetCurrentClocksEventReasons", card)
     return GpuSample(
         gpu=gpu,
         utilization_percent=None if utilization is None else utilization.gpu,
         memory_used_bytes=None if memory is None else memory.used,
         memory_total_bytes=None if memory is None else memory.total,
-        power_w=_watts(_ask("nvmlDeviceGetPowerUsage", card)),
-        power_limit_w=_watts(_ask("nvmlDeviceGetEnforcedPowerLimit", card)),
-        temperature_c=_ask("nvmlDeviceGetTemperature", card, pynvml.NVML_TEMPERATURE_GPU),
-        sm_clock_mhz=_ask("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_SM),
-        memory_clock_mhz=_ask("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_MEM),
+        power_w=_watts(ask_nvml("nvmlDeviceGetPowerUsage", card)),
+        power_limit_w=_watts(ask_nvml("nvmlDeviceGetEnforcedPowerLimit", card)),
+        temperature_c=ask_nvml("nvmlDeviceGetTemperature", card, pynvml.NVML_TEMPERATURE_GPU),
+        sm_clock_mhz=ask_nvml("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=ask_nvml("nvmlDeviceGetClockInfo", card, pynvml.NVML_CLOCK_MEM),
         throttle_reasons=(
             None if throttling is None else [name for name, bit in _THROTTLE_REASONS.items() if throttling & bit]
         ),
@@ -62,7 +51,7 @@ def read_card(gpu: int, card: Any, own_pids: Collection[int] = (), own_ranks: in
 
 def _other_processes(card: Any, own_pids: Collection[int], own_ranks: int) -> int | None:
     """In a container NVML gives the host's process ids. Then only the count can tell."""
-    processes = _ask("nvmlDeviceGetComputeRunningProcesses", card)
+    processes = ask_nvml("nvmlDeviceGetComputeRunningProcesses", card)
     if processes is None:
         return None
     ours = sum(process.pid in own_pids for process in processes)
@@ -70,8 +59,8 @@ def _other_processes(card: Any, own_pids: Collection[int], own_ranks: int) -> in
 
 
 def driver_version() -> str | None:
-    _ask("nvmlInit")
-    version: str | None = _ask("nvmlSystemGetDriverVersion")
+    ask_nvml("nvmlInit")
+    version: str | None = ask_nvml("nvmlSystemGetDriverVersion")
     return version
 
 
@@ -83,10 +72,10 @@ def topology(uuids: list[str]) -> str | None:
 
 
 def _link(first: Any, second: Any) -> str | None:
-    nvlink = _ask("nvmlDeviceGetP2PStatus", first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    nvlink = ask_nvml("nvmlDeviceGetP2PStatus", first, second, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
     if nvlink == pynvml.NVML_P2P_STATUS_OK:
         return "NVLink"
-    return _PCIE_PATHS.get(_ask("nvmlDeviceGetTopologyCommonAncestor", first, second))
+    return _PCIE_PATHS.get(ask_nvml("nvmlDeviceGetTopologyCommonAncestor", first, second))
 
 
 def _watts(milliwatts: int | None) -> float | None:

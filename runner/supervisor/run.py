@@ -40,7 +40,14 @@ _STOP_SIGNALS: dict[int, str] = {
     signal.SIGTERM: "Its supervisor got SIGTERM, as at a job's time limit.",
     signal.SIGHUP: "Its terminal was closed. A run outlives it under nohup, or when the dashboard started it.",
 }
-_FOREIGN_TEXT = (events.Failed, events.CompileMessage, events.RankStack, events.RunStarted, events.Diagnosed)
+_FOREIGN_TEXT = (
+    events.Failed,
+    events.Warned,
+    events.CompileMessage,
+    events.RankStack,
+    events.RunStarted,
+    events.Diagnosed,
+)
 
 
 def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Result:

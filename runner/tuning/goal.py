@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from runner.errors import Refusal
 from runner.results.result import Result
 from runner.results.text import gib
+from runner.settings.sizes import size_in_bytes
 
 _AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
-_BYTES = {"": 1e9, "g": 1e9, "gb": 1e9, "gib": 2**30, "mb": 1e6, "mib": 2**20}
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -39,16 +39,16 @@ class Goal:
             return f"is unchecked: {run.check.reason}"
         if self.lossless and run.check.verdict == "lossy":
             return "is lossy"
-        if self.is_too_large(run.device_peak_bytes):
-            return f"needs {gib(run.device_peak_bytes)} GiB, and the limit is {gib(self.max_memory_bytes)} GiB"
+        if self.is_too_large(run.footprint_bytes):
+            return f"needs {gib(run.footprint_bytes)} GiB, and the limit is {gib(self.max_memory_bytes)} GiB"
         return ""
 
 
 def parse_memory(typed: str) -> int:
-    found = re.fullmatch(_AMOUNT, typed.strip().lower())
-    if not found or found[2] not in _BYTES or not 1 <= (size := float(found[1]) * _BYTES[found[2]]) < 1e14:
-        raise Refusal(f"--max-memory takes a size such as 60GB or 56GiB, and not {typed!r}. A bare number is GB.")
-    return round(size)
+    try:
+        return size_in_bytes(typed)
+    except ValueError as error:
+        raise Refusal(f"--max-memory cannot be {typed!r}. {error}") from None
 
 
 def parse_duration(typed: str) -> float:

@@ -8,9 +8,10 @@ MEMORY_SAVERS: dict[str, Values] = {
     "model_offload": {"offload": "model"},
     "unbatched": {"guidance": "stock"},
     "vae_tiling": {"vae_tiling": True},
+    "encoders_offload": {"offload_encoders": True},
 }
-FOR_DECODING = ("vae_tiling", "model_offload", "block_offload")
-FOR_DENOISING = ("unbatched", "model_offload", "block_offload")
+FOR_DECODING = ("encoders_offload", "vae_strips", "vae_tiling", "model_offload", "block_offload")
+FOR_DENOISING = ("encoders_offload", "unbatched", "model_offload", "block_offload")
 
 KERNELS: dict[str, Values] = {
     name: {"attention_provider": name} for name in ("fa4", "cudnn", "triton", "sage", "fa2", "flex")
@@ -46,7 +47,10 @@ EXTRAS: dict[str, Values] = {
 # Last to be tried, because it may compile for minutes, but applied before `compile`.
 AUTOTUNE: dict[str, Values] = {"autotune": {"compile_mode": "max-autotune-no-cudagraphs"}}
 
-OPTIONS = MEMORY_SAVERS | CACHES | KERNELS | QUANTISED | AUTOTUNE | FAST | EXTRAS
+# Applied last, because whether it can fit depends on what the others leave on the card.
+STRIPS: dict[str, Values] = {"vae_strips": {"vae_budget": "8GB"}}
+
+OPTIONS = MEMORY_SAVERS | CACHES | KERNELS | QUANTISED | AUTOTUNE | FAST | EXTRAS | STRIPS
 
 
 def layouts(world_size: int) -> dict[str, Values]:

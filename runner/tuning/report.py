@@ -28,6 +28,7 @@ def candidate_records(search: Search) -> list[dict[str, Any]]:
             "confirmed": trial.is_confirmed,
             "total_s": trial.total_s if trial.total_s < math.inf else None,
             "device_peak_bytes": trial.latest.device_peak_bytes,
+            "footprint_bytes": trial.latest.footprint_bytes,
             "check": trial.latest.check.verdict,
             "psnr_db": trial.psnr_db,
             "lost_because": None if trial is winner else _why_lost(trial, search),
@@ -41,7 +42,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         [
             record["name"],
             "about " * (not record["confirmed"] and record["total_s"] is not None) + number(record["total_s"]),
-            gib(record["device_peak_bytes"]),
+            gib(record["footprint_bytes"]),
             record["check"] if record["confirmed"] or record["check"] != "unchecked" else "",
             "" if record["psnr_db"] is None else number(record["psnr_db"]),
             record["lost_because"] or "wins",
@@ -49,7 +50,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         ]
         for record in candidate_records(search)
     ]
-    header = ["Candidate", "Total, s", "Peak, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
+    header = ["Candidate", "Total, s", "Footprint, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
     legend = ['A total with "about" is scaled up from a few steps.'] * any(row[1].startswith("about") for row in rows)
     winner, untried = search.winner, [one.name for one in search.untried]
     more = [f"and {len(untried) - _UNTRIED_SHOWN} more"] * (len(untried) > _UNTRIED_SHOWN)
@@ -88,7 +89,7 @@ def _question(space: Space) -> str:
     kind = (
         " (tiny)"
         if plan.actual.size == "tiny"
-        else " (random weights, no text encoder)" * (plan.actual.weights == "random")
+        else " (random weights, no text encoder)" * plan.model.makes_up_inputs(plan.actual)
     )
     return f"{workload}{kind}: {', '.join(limits)}."
 
@@ -97,7 +98,7 @@ def _verdict(search: Search) -> list[str]:
     if (winner := search.winner) is None:
         return ["No candidate was confirmed within the limits."]
     run, start = winner.latest, search.trials[0]
-    figures = f"{number(winner.total_s)} s a video, {gib(run.device_peak_bytes)} GiB, check {run.check_text}"
+    figures = f"{number(winner.total_s)} s a video, {gib(run.footprint_bytes)} GiB, check {run.check_text}"
     lines = [f"The fastest is {winner.candidate.name}: {figures}, on {run.hardware}."]
     if start is not winner and start.total_s < math.inf:
         ratio = f"{'' if start.is_confirmed else 'about '}{start.total_s / winner.total_s:.2f}×"

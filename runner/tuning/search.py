@@ -82,7 +82,10 @@ class Search:
         origin = origin or (best.candidate if best else self.space.start)
         layout, added, dropped = change
         chosen = (origin.wanted - dropped) | (added & set(self.space.options))
-        self._screen_until_it_fits(self.space.candidate(layout or origin.layout, chosen))
+        candidate = self.space.candidate(layout or origin.layout, chosen)
+        if self.space.cannot_fit(candidate.plan):
+            candidate = self.space.candidate(candidate.layout, {*chosen, "encoders_offload"})
+        self._screen_until_it_fits(candidate)
 
     def _screen_until_it_fits(self, candidate: Candidate) -> Trial | None:
         while (trial := self._screen(candidate)) and (phase := trial.phase_short_of_memory(self.goal)):

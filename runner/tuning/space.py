@@ -13,7 +13,9 @@ from runner.settings.preflight import preflight
 from runner.settings.presets import Preset
 from runner.settings.resolve import merge
 from runner.settings.schema import DEFAULTS, TECHNIQUES
+from runner.settings.sizes import size_in_bytes
 from runner.settings.values import Values
+from runner.settings.weighing import bytes_on_card
 from runner.tuning.goal import Goal
 from runner.tuning.options import CACHES, FAST, LOSSY, OPTIONS, layouts
 
@@ -83,7 +85,8 @@ class Space:
         return Candidate(self._name(layout, applied), layout, wanted, frozenset(applied), changes, self.plan(changes))
 
     def plan(self, changes: Values) -> Plan:
-        return preflight(self.preset, self._base | changes, self._machine)
+        """Weights that do not fit are no obstacle here: the search goes on from a run that is short of memory."""
+        return preflight(self.preset, self._base | changes, self._machine, must_fit=False)
 
     def screening_plan(self, candidate: Candidate, check: bool) -> Plan:
         steps = min(_SCREENED_STEPS, candidate.plan.actual.num_inference_steps)
@@ -91,6 +94,11 @@ class Space:
         return self.plan(
             candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""} | unchecked
         )
+
+    def cannot_fit(self, plan: Plan) -> bool:
+        """Whether the weights, and what decoding is allowed beside them, are over the limit. That needs no run."""
+        decoding = size_in_bytes(plan.actual.vae_budget) if plan.actual.vae_budget else 0
+        return self.goal.is_too_large(bytes_on_card(plan.actual, plan.model) + decoding)
 
     def settings_to_save(self, candidate: Candidate) -> Values:
         return self._base | candidate.changes
@@ -132,6 +140,8 @@ class Space:
         changed = self.plan(changes | {name: value})
         if any(one.setting == name for one in changed.substituted):
             raise Refusal(f"{name} needs CUDA for that.")
+        if name == "vae_budget" and self.cannot_fit(changed):
+            raise Refusal(f"Beside the weights, the memory limit leaves no {value} for decoding.")
         if idle := [notice for notice in changed.notices if CHANGES_NOTHING in notice and notice not in plan.notices]:
             raise Refusal(idle[0])
         return changed

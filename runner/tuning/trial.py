@@ -71,6 +71,9 @@ class Trial:
         run = self.latest
         if run.error:
             return ("decode" if run.error.phase == "decode" else "denoise") if is_out_of_memory(run.error) else None
-        if run.status != "ok" or not goal.is_too_large(run.device_peak_bytes):
+        if run.status != "ok" or not goal.is_too_large(run.footprint_bytes):
             return None
-        return "denoise" if goal.is_too_large(run.peak_denoise_memory_bytes) else "decode"
+        # What the allocator has reserved in denoising is left over from the decode before it.
+        overhead = run.peak_footprint_bytes - (run.peak_reserved_bytes or 0) if run.peak_footprint_bytes else 0
+        denoising = run.peak_denoise_memory_bytes and run.peak_denoise_memory_bytes + overhead
+        return "denoise" if goal.is_too_large(denoising) else "decode"

@@ -30,7 +30,7 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        run_benchmark(job, channel.rank, channel.send)
+        run_benchmark(job, channel)
     except BaseException as error:
         traceback.print_exc()
         channel.fail(error)

@@ -3,22 +3,28 @@
 import gc
 from collections.abc import Callable
 from contextlib import nullcontext
-from datetime import timedelta
 from pathlib import Path
 
+import diffusers
 import torch.distributed as dist
 
 from runner import events
+from runner.errors import Refusal
 from runner.events import Event
 from runner.settings.plan import Job, Plan
-from runner.settings.schema import Settings
-from runner.worker.attention.mesh import Mesh, join_mesh
+from runner.settings.sizes import size_in_bytes
+from runner.settings.versions import check_diffusers
+from runner.worker import nccl, out_of_memory
 from runner.worker.attention.projection import Traffic, projected_mesh
+from runner.worker.channel import Channel
 from runner.worker.check.output_check import OutputCheck
 from runner.worker.device import Device
 from runner.worker.diagnosis.capture import capture_first_block
 from runner.worker.diagnosis.timing import diagnose
-from runner.worker.loading import load_pipeline
+from runner.worker.download import find_checkpoint
+from runner.worker.footprint import Footprint
+from runner.worker.joining import join_ranks
+from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.measure.compile_events import compile_cache_outcome, watch_compiler
 from runner.worker.measure.forward_passes import ForwardPasses
 from runner.worker.measure.passes import Output, PipelinePasses
@@ -26,32 +32,40 @@ from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.optimizations.order import change_execution, change_model, make_attention
+from runner.worker.peers import Peers
 from runner.worker.saving import save_output
 from runner.worker.workload import Workload
 
-# Ranks wait for each other through downloads and whole-model compiles. The supervisor ends a run whose rank has died.
-_COLLECTIVE_TIMEOUT = timedelta(hours=6)
 
-
-def run_benchmark(job: Job, rank: int, send: Callable[[Event], None]) -> None:
-    device = _open_device(job.plan, rank, send)
-    _join_ranks(job, rank, device)
-    timeline = Timeline(device, rank, send)
+def run_benchmark(job: Job, channel: Channel) -> None:
+    # Preflight's answer may be older than a checkout's last change.
+    check_diffusers(diffusers.__version__)
+    timeline = Timeline(_open_device(job.plan, channel.rank, channel.send), channel.rank, channel.send)
     watch_compiler(timeline)
     try:
-        measure(job.plan, timeline, Path(job.folder))
+        peers = join_ranks(job, timeline)
+        if dist.is_initialized() and dist.get_backend() == "nccl":
+            channel.on_question = lambda: nccl.write_device_state(job, channel.rank, timeline.device.torch)
+        timeline.device.weigh()
+        measure(job.plan, timeline, Path(job.folder), peers)
+    except Exception as error:
+        if out_of_memory.is_out_of_memory(error):
+            raise out_of_memory.explain(error, timeline.stage, job.plan) from error
+        raise
     finally:
         timeline.report_finished_steps()
-    if dist.is_initialized():
-        dist.barrier()
+    peers.meet()
 
 
-def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
-    settings, device = plan.actual, timeline.device
+def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = None) -> None:
+    settings, device, peers = plan.actual, timeline.device, peers or Peers()
+    checkpoint = find_checkpoint(plan, timeline, peers)
     with timeline.during("load"):
         workload = Workload(settings, plan.model, device.torch)
-        pipeline = load_pipeline(settings, plan.model, device.torch)
+        pipeline = load_pipeline(settings, plan.model, device.torch, checkpoint, plan.loads_on_host, timeline.rank)
     _report_model(pipeline, timeline)
+    if settings.processes > 1:
+        _require_same_weights(pipeline, peers)
     if settings.scope == "attention":
         with timeline.during("diagnose"):
             calls, streams = capture_first_block(pipeline, workload)
@@ -60,49 +74,49 @@ def measure(plan: Plan, timeline: Timeline, folder: Path) -> None:
             timeline.send(diagnose(calls, streams, plan, device))
         return
 
-    check, traffic = OutputCheck(plan, timeline), Traffic()
+    check, traffic = OutputCheck(plan, timeline, peers, checkpoint), Traffic()
     check.run_stock(pipeline)
     with timeline.during("options"):
-        mesh = _make_mesh(settings, timeline, traffic)
+        mesh = projected_mesh(settings, traffic) if settings.placement == "projected" else peers.mesh
         token_mesh = mesh if settings.token_shares > 1 else None
         attention = make_attention(plan, token_mesh)
-        pipeline = change_model(pipeline, plan, attention, device.torch)
+        pipeline = change_model(pipeline, plan, attention, device.torch, timeline.rank)
     check.probe_attention(pipeline, token_mesh)
     with timeline.during("options"):
         change_execution(pipeline, plan, mesh, device.torch)
         gc.collect()
         device.release_cache()
 
+    peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
-        output = _time_repeats(pipeline, workload, timeline, traffic, folder)
+        output = _time_repeats(pipeline, workload, timeline, peers, traffic, folder)
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
         if settings.scope != "forward" and settings.placement != "projected":
             with timeline.during("save"):
-                save_output(output, settings, folder)
+                save_output(output, settings, folder, timeline.send)
     check.finish(pipeline, output)
 
 
-def _make_mesh(settings: Settings, timeline: Timeline, traffic: Traffic) -> Mesh | None:
-    if settings.placement == "projected":
-        return projected_mesh(settings, traffic)
-    # A graph cannot hold the events that time a rank's waits.
-    return (
-        join_mesh(settings, nullcontext if settings.records_graphs else timeline.waiting)
-        if settings.world_size > 1
-        else None
-    )
+def _require_same_weights(pipeline: Pipeline, peers: Peers) -> None:
+    prints = peers.exchange(fingerprint(pipeline))
+    if others := [str(rank) for rank, found in enumerate(prints) if found != prints[0]]:
+        raise Refusal(
+            f"Rank {', '.join(others)} has other weights than rank 0. Random weights need cards of one model and one "
+            "torch on every node, and a checkpoint must be the same on each."
+        )
 
 
-def _time_repeats(pipeline: Pipeline, workload: Workload, timeline: Timeline, traffic: Traffic, folder: Path) -> Output:
+def _time_repeats(
+    pipeline: Pipeline, workload: Workload, timeline: Timeline, peers: Peers, traffic: Traffic, folder: Path
+) -> Output:
     settings = workload.settings
     passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
             profiled = settings.profile and repeat == settings.repeats - 1
             profiler = StepProfiler(timeline, settings.num_inference_steps, folder) if profiled else None
-            if settings.processes > 1:
-                dist.barrier()
+            peers.start_together()
             traffic.size_bytes = traffic.collectives = 0
             output = passes.timed(repeat, profiler)
             if settings.placement == "projected":
@@ -136,20 +150,7 @@ def _open_device(plan: Plan, rank: int, send: Callable[[Event], None]) -> Device
     device = Device(plan.actual.device, plan.device_index(rank))
     device.make_current()
     send(events.DeviceOpened(rank=rank, gpu=plan.device_index(rank), uuid=device.uuid()))
+    if plan.actual.device == "cuda":
+        limit = size_in_bytes(plan.actual.memory_limit) if plan.actual.memory_limit else None
+        device.footprint = Footprint(device.torch, device.uuid(), rank, plan.actual.placement == "shared", limit)
     return device
-
-
-def _join_ranks(job: Job, rank: int, device: Device) -> None:
-    settings = job.plan.actual
-    if settings.processes == 1:
-        return
-    # NCCL refuses two ranks on one GPU.
-    own_device = device.is_accelerator and settings.placement == "devices"
-    dist.init_process_group(
-        dist.get_default_backend_for_device(device.torch) if own_device else "gloo",
-        init_method="env://" if job.plan.nodes.count > 1 else f"file://{job.scratch}/store",
-        rank=rank,
-        world_size=settings.world_size,
-        timeout=_COLLECTIVE_TIMEOUT,
-        device_id=device.torch if own_device else None,
-    )

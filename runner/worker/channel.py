@@ -5,9 +5,11 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from runner import events
+from runner.errors import Refusal
 from runner.events import Event, Phase
 from runner.lifeline import die_with_parent
 
@@ -23,6 +25,8 @@ class Channel:
 
     def __init__(self, path: str, rank: int) -> None:
         self.rank = rank
+        # Answers the supervisor of a run that hangs. Any thread but the main one may call it.
+        self.on_question: Callable[[], object] = lambda: None
         self._phase: Phase = "start"
         self._lock = threading.Lock()
         self._socket = socket.socket(socket.AF_UNIX)
@@ -38,15 +42,18 @@ class Channel:
             self._socket.sendall(events.encode_event(event))
 
     def fail(self, error: BaseException) -> None:
-        message = f"{type(error).__name__}: {error}".strip()[:_MAX_MESSAGE_CHARACTERS]
+        message = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+        message = message.strip()[:_MAX_MESSAGE_CHARACTERS]
         message = message.encode(errors="backslashreplace").decode()
+        is_secondary = not isinstance(error, Refusal) and bool(_LOST_PEER.search(message))
         with suppress(OSError):
-            self.send(events.Failed(self.rank, self._phase, message, secondary=bool(_LOST_PEER.search(message))))
+            self.send(events.Failed(self.rank, self._phase, message, secondary=is_secondary))
             # Staying alive keeps the peers from failing too. No clean-up: that can turn an error into a hang.
             time.sleep(_WAIT_TO_BE_ENDED_S)
         os._exit(1)
 
     def _exit_on_close(self) -> None:
         with suppress(OSError):
-            self._socket.recv(1)
+            while self._socket.recv(1):
+                threading.Thread(target=self.on_question, daemon=True).start()
         os._exit(1)

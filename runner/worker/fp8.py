@@ -20,6 +20,18 @@ def quantize_heads(states: Tensor) -> tuple[Tensor, Tensor]:
     return values, scales[:, 0, :, 0]
 
 
+def quantize_keys(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Like `quantize_heads`, of the keys less their mean, which it gives too.
+
+    Trained keys share a large mean, which would use up FP8's few bits. Softmax ignores what all keys have in common.
+    """
+    mean = keys.mean(1, keepdim=True, dtype=torch.float32)
+    # From the extremes, so that the mean and the peak come from one read.
+    peaks = torch.maximum(keys.amax(1, keepdim=True) - mean, mean - keys.amin(1, keepdim=True))
+    values, scales = _scaled(keys - mean, peaks.amax(3, keepdim=True))
+    return values, scales[:, 0, :, 0], mean
+
+
 def _scaled(values: Tensor, peaks: Tensor) -> tuple[Tensor, Tensor]:
     scales = peaks.float().clamp(min=LEAST_PEAK) / LARGEST
     # No clamp is needed: up to 3.5% over the largest value still rounds to it.

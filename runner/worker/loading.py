@@ -1,20 +1,26 @@
 """Builds the stock pipeline, from a checkpoint or with random weights."""
 
+import hashlib
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import diffusers
 import torch
+import transformers
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.utils.hooks import RemovableHandle
 
+from runner.errors import Refusal
 from runner.settings.catalogue import Component, Model
 from runner.settings.schema import Settings
 from runner.worker.models import FAMILIES, KNOWN_FAMILIES
-from runner.worker.models.family import Pipeline
+from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.preprocessors import make_preprocessors
+from runner.worker.residence import move_to_device
 
 _ENCODERS = ("tokenizer", "tokenizer_2", "text_encoder", "text_encoder_2", "image_processor", "image_encoder")
 _WEIGHT_SEED = 0
@@ -23,42 +29,83 @@ _QUERY_KEY_GAIN = 2.0
 _QUERY_KEY_NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
 
 
-def load_pipeline(settings: Settings, model: Model, device: torch.device) -> Pipeline:
-    """Weights that may not fit on the device as they are stay on the host, until the options have been applied."""
+class Checkpoint(NamedTuple):
+    folder: str
+    variant: str
+
+
+def load_pipeline(
+    settings: Settings,
+    model: Model,
+    device: torch.device,
+    checkpoint: Checkpoint | None = None,
+    on_host: bool = False,
+    rank: int = 0,
+) -> Pipeline:
+    """With `on_host`, the weights stay there until the options have been applied."""
     dtypes = {"default": getattr(torch, settings.dtype), "vae": getattr(torch, model.vae_dtype(settings))}
     pipeline_class = getattr(diffusers, FAMILIES[model.family].pipeline_class(settings, model))
-    made_up = model.makes_up_inputs(settings)
-    parts: dict[str, Any] = {
-        name: None for name in inspect.signature(pipeline_class).parameters if made_up and name in _ENCODERS
-    }
+    accepted = inspect.signature(pipeline_class).parameters
+    parts: dict[str, Any] = {name: None for name in left_out_parts(settings, model) if name in accepted}
     if settings.weights == "pretrained":
-        cache_dir = settings.cache_dir or None
-        pipeline = pipeline_class.from_pretrained(settings.model_id, dtype=dtypes, cache_dir=cache_dir, **parts)
+        folder, variant = checkpoint or (settings.model_id, model.variant)
+        pipeline = pipeline_class.from_pretrained(folder, dtype=dtypes, variant=variant or None, **parts)
     else:
-        for name, part in model.components.items():
-            dtype = dtypes.get(name, dtypes["default"])
-            parts[name] = build_random(part, dtype, device, _seed_of(name, model), settings.offload != "none")
+        parts |= _random_parts(settings, model, dtypes, device, on_host)
         pipeline = pipeline_class(**model.pipeline.config | parts)
-    if made_up:
+    _check_precision(pipeline, dtypes["default"])
+    if model.makes_up_inputs(settings):
         KNOWN_FAMILIES[model.family].make_up_image_encoder(pipeline)
     if "guider" in model.components:
         pipeline.guider = pipeline.guider.new(guidance_scale=settings.guidance_scale, enabled=settings.guided)
     pipeline.set_progress_bar_config(disable=True)
-    waits = settings.offload != "none" or (settings.layerwise_casting and settings.weights == "pretrained")
-    return pipeline.to("cpu" if waits else device, silence_dtype_warnings=True)
+    if on_host:
+        return pipeline.to("cpu", silence_dtype_warnings=True)
+    move_to_device(pipeline, settings, model, device, rank)
+    return pipeline
 
 
-def load_vae(vae_class: Any, settings: Settings, model: Model, device: torch.device) -> Any:
+def load_vae(
+    vae_class: Any, settings: Settings, model: Model, device: torch.device, checkpoint: Checkpoint | None
+) -> Any:
     """The VAE that `load_pipeline` gives, by itself."""
     dtype = getattr(torch, model.vae_dtype(settings))
-    if settings.weights == "random":
-        return build_random(model.components["vae"], dtype, device, _seed_of("vae", model)).to(device)
-    cache_dir = settings.cache_dir or None
-    return vae_class.from_pretrained(settings.model_id, subfolder="vae", dtype=dtype, cache_dir=cache_dir).to(device)
+    if checkpoint is None:
+        return build_random(model.components["vae"], dtype, device, sorted(model.components).index("vae")).to(device)
+    has_variant = checkpoint.variant and any(Path(checkpoint.folder, "vae").glob(f"*.{checkpoint.variant}[.-]*"))
+    variant = checkpoint.variant if has_variant else None
+    return vae_class.from_pretrained(checkpoint.folder, subfolder="vae", dtype=dtype, variant=variant).to(device)
 
 
-def _seed_of(component: str, model: Model) -> int:
-    return _WEIGHT_SEED + sorted(model.components).index(component)
+def left_out_parts(settings: Settings, model: Model) -> tuple[str, ...]:
+    return _ENCODERS if model.makes_up_inputs(settings) else ()
+
+
+def fingerprint(pipeline: Pipeline) -> str:
+    """Of the last values of each of the transformers' weights, which is where unlike cards' draws differ."""
+    ends = [weight.detach().flatten()[-16:].float() for one in transformers_of(pipeline) for weight in one.parameters()]
+    return hashlib.sha256(torch.cat(ends).cpu().numpy().tobytes()).hexdigest()
+
+
+def _check_precision(pipeline: Pipeline, dtype: torch.dtype) -> None:
+    for transformer in transformers_of(pipeline):
+        is_quantised = getattr(transformer, "is_quantized", False)
+        if not is_quantised and dtype not in {weight.dtype for weight in transformer.parameters()}:
+            raise Refusal(f"diffusers {diffusers.__version__} loaded {transformer.dtype} for {dtype}. Upgrade it.")
+
+
+def _random_parts(
+    settings: Settings, model: Model, dtypes: dict[str, torch.dtype], device: torch.device, on_host: bool
+) -> dict[str, Any]:
+    encoders = {} if model.makes_up_inputs(settings) else model.encoders
+    parts = make_preprocessors(model) if encoders else {}
+    # The other weights are the same with and without the encoders. Those are drawn first, while the card is empty.
+    seeds = {name: seed for seed, name in enumerate([*sorted(model.components), *sorted(encoders)], _WEIGHT_SEED)}
+    for name, part in encoders.items():
+        parts[name] = build_encoder(part, dtypes["default"], device, seeds[name], on_host or settings.offload_encoders)
+    for name, part in model.components.items():
+        parts[name] = build_random(part, dtypes.get(name, dtypes["default"]), device, seeds[name], on_host)
+    return parts
 
 
 def build_random(part: Component, dtype: torch.dtype, device: torch.device, seed: int, to_host: bool = False) -> Any:
@@ -69,13 +116,25 @@ def build_random(part: Component, dtype: torch.dtype, device: torch.device, seed
     torch.manual_seed(seed)
     with device, _default_dtype(dtype), _moving_layers_to_host() if to_host else nullcontext():
         module = component_class.from_config(part.config)
-    kept_in_float32 = set(module._keep_in_fp32_modules or ())
+    _set_precisions(module, dtype, set(module._keep_in_fp32_modules or ()))
     for name, parameter in module.named_parameters():
-        path = name.split(".")
-        parameter.data = parameter.data.to(torch.float32 if kept_in_float32.intersection(path) else dtype)
-        if path[-1] == "weight" and path[-2] in _QUERY_KEY_NORMS:
+        if name.endswith(tuple(f".{norm}.weight" for norm in _QUERY_KEY_NORMS)):
             parameter.data *= _QUERY_KEY_GAIN
     return module.eval()
+
+
+def build_encoder(part: Component, dtype: torch.dtype, device: torch.device, seed: int, to_host: bool = False) -> Any:
+    encoder_class = getattr(transformers, part.class_name)
+    torch.manual_seed(seed)
+    with device, _default_dtype(dtype):
+        encoder = encoder_class(encoder_class.config_class.from_dict(dict(part.config)))
+    _set_precisions(encoder, dtype, set(encoder._keep_in_fp32_modules or ()) if dtype == torch.float16 else set())
+    return encoder.to("cpu" if to_host else device).eval()
+
+
+def _set_precisions(module: nn.Module, dtype: torch.dtype, kept_in_float32: set[str]) -> None:
+    for name, parameter in module.named_parameters():
+        parameter.data = parameter.data.to(torch.float32 if kept_in_float32.intersection(name.split(".")) else dtype)
 
 
 @contextmanager

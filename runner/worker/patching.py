@@ -19,7 +19,7 @@ def patched(target: Any, name: str, value: Any) -> Iterator[None]:
 def handing_over_at(pipeline: Any, boundary_ratio: float) -> Iterator[None]:
     """Moves the noise level below which a pipeline with two transformers uses the second."""
     published = pipeline.config.get("boundary_ratio")
-    if published is None:
+    if published is None or pipeline.transformer is None or pipeline.transformer_2 is None:
         yield
         return
     pipeline.register_to_config(boundary_ratio=boundary_ratio)

@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from runner.settings.machine import Gpu, Machine
 from runner.worker.origins import find_origins
 
 _PACKAGES = (
-    *("vidbench", "diffusers", "transformers", "accelerate", "triton"),
+    *("vidbench", "transformers", "accelerate", "triton"),
     *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention"),
 )
 
@@ -29,9 +29,7 @@ def describe_machine() -> Machine:
     accelerator = found.type if found and found.type in ("cuda", "xpu") else None
     return Machine(
         accelerator=accelerator,
-        gpus=tuple(_describe_gpu(accelerator, index) for index in range(torch.accelerator.device_count()))
-        if accelerator
-        else (),
+        gpus=tuple(_describe_gpus(accelerator)) if accelerator else (),
         unusable_gpu=None if accelerator else _why_gpu_is_unusable(),
         kernels={module: _import_problem(module) for module in KERNEL_FUNCTIONS if module != HUB_FA3},
         has_cpp_compiler=shutil.which(os.environ.get("CXX", "g++")) is not None,
@@ -50,6 +48,10 @@ def hub_kernel_problem() -> str:
     return ""
 
 
+def call_signatures(*class_names: str) -> dict[str, dict[str, object]]:
+    return {name: call_signature(name) for name in class_names}
+
+
 def call_signature(class_name: str) -> dict[str, object]:
     """The parameters of a pipeline's call, with those defaults that are numbers. Empty if there is no such class."""
     import diffusers
@@ -64,9 +66,18 @@ def call_signature(class_name: str) -> dict[str, object]:
     }
 
 
-def _describe_gpu(kind: str, index: int) -> Gpu:
-    card = torch.get_device_module(kind).get_device_properties(index)
-    return Gpu(card.name, str(card.uuid), card.total_memory, (card.major, card.minor) if kind == "cuda" else None)
+def _describe_gpus(kind: str) -> Iterator[Gpu]:
+    for index in range(torch.accelerator.device_count()):
+        try:
+            card = torch.get_device_module(kind).get_device_properties(index)
+        except (AssertionError, RuntimeError):
+            if not index:
+                raise
+            return  # That count is NVML's. With MIG on, CUDA opens one slice and none of the other cards.
+        is_amd = torch.version.hip is not None
+        capability = (card.major, card.minor) if kind == "cuda" and not is_amd else None
+        multiprocessors = getattr(card, "multi_processor_count", None)
+        yield Gpu(card.name, str(card.uuid), card.total_memory, capability, multiprocessors, is_amd)
 
 
 def _why_gpu_is_unusable() -> str | None:
@@ -102,7 +113,10 @@ def _versions() -> dict[str, str | None]:
             versions[package] = version(package)
         except PackageNotFoundError:
             continue
-    return versions
+    if torch.version.hip:
+        versions["rocm"] = torch.version.hip
+    # A checkout on PYTHONPATH hides the installed one, whose metadata is still found.
+    return versions | {"diffusers": importlib.import_module("diffusers").__version__}
 
 
 def _first_line(error: Exception) -> str:
@@ -113,7 +127,7 @@ if __name__ == "__main__":
     questions: dict[str, Callable[..., object]] = {
         "machine": describe_machine,
         "hub-kernel": hub_kernel_problem,
-        "signature": call_signature,
+        "signatures": call_signatures,
     }
     answer = questions[sys.argv[1]](*sys.argv[2:])
     print("\n" + msgspec.json.encode(answer).decode())

@@ -21,6 +21,11 @@ class Workload:
             self._inputs["guidance_scale"] = settings.guidance_scale
         if model.uses_image(settings):
             self._inputs["image"] = read_image(settings.image) if settings.image else _made_up_image()
+        if settings.last_image or model.last_image == "required":
+            last_image = settings.last_image
+            self._inputs["last_image"] = read_image(last_image) if last_image else _made_up_image().rotate(180)
+        if model.arguments:
+            self._inputs["fps"] = settings.fps
 
     def arguments(self, steps: int) -> dict[str, Any]:
         arguments = self._inputs | {"num_inference_steps": steps}

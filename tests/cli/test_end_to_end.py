@@ -1,12 +1,15 @@
 """Whole runs: the real program, torchrun, socket and pipeline."""
 
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import imageio
 import numpy as np
 import pytest
+from sentencepiece import SentencePieceTrainer
 
 from runner.results.journal import JournalReader
 from runner.results.store import load_history
@@ -92,6 +95,21 @@ def test_a_checkpoint_turns_a_prompt_into_the_video_of_plain_diffusers(checkpoin
     expected = plain_diffusers(checkpoint("wan"), output_type="pt")[0]
     assert (frames.shape, rate) == ((9, 48, 80, 3), 24)
     assert frames.mean(axis=(1, 2)) / 255 == pytest.approx(expected.mean(axis=(2, 3)), abs=0.02)
+
+
+def test_a_sentencepiece_tokenizer_loads_and_a_broken_ffmpeg_costs_only_the_video(installed, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("cogvideox"), tmp_path / "cogvideox")
+    (folder / "tokenizer" / "tokenizer.json").unlink()
+    special = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    with (folder / "tokenizer" / "spiece.model").open("wb") as file:
+        words = iter([WORKLOAD["prompt"]])
+        SentencePieceTrainer.train(sentence_iterator=words, model_writer=file, vocab_size=26, minloglevel=2, **special)
+    flags = [f"--model_id={folder}", "--dtype=float32", "--num_inference_steps=2", "--repeats=1", "--json"]
+    broken = os.environ | {"IMAGEIO_FFMPEG_EXE": "/bin/false"}
+    status, [result], _ = finish(start(*flags, python=installed / "python", env=broken))
+    assert (status, result["status"], result["check"]["verdict"]) == (0, "ok", "passed")
+    assert [warning[:30] for warning in result["warnings"]] == ["video.mp4 could not be written"]
+    assert [path.name for path in Path(result["folder"]).glob("*.[mn]p[4y]") if "video" in path.name] == []
 
 
 def test_a_suite_goes_on_after_a_failed_check_and_ends_with_the_comparison(tmp_path, capsys):

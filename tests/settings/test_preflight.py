@@ -1,19 +1,29 @@
 import msgspec
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 from runner.errors import Refusal
 from runner.home import SHIPPED_PRESETS
-from runner.settings.machine import Gpu, Machine
+from runner.settings.machine import Gpu, Machine, Origin
 from runner.settings.preflight import preflight
 from runner.settings.presets import load_preset, toml_files
 from runner.settings.values import parse_values
 from tests.support.group import plan_for
+from tests.support.journals import stored_run
 from tests.support.machines import NO_GPU, with_gpus
+from tests.support.program import call
 
 H100 = with_gpus(installed=["flash_attn_interface"])
 A100 = with_gpus(name="A100", capability=(8, 0))
 INTEL = Machine(accelerator="xpu", gpus=(Gpu("Intel Max 1550", "a", 2**36), Gpu("Intel Max 1550", "b", 2**36)))
+UNLIKE = Machine(
+    accelerator="cuda", gpus=(Gpu("H100", "a", 2**36, (9, 0), 132), Gpu("H100 PCIe", "b", 2**36, (9, 0), 114))
+)
+
+
+def with_sage(version, **card):
+    return replace(with_gpus(installed=["sageattention"], **card), versions={"sageattention": version})
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +93,7 @@ def test_turning_a_feature_off_drops_the_options_it_inherited():
         (with_gpus(installed=["fa3_fwd_interface", "flash_attn"]), "fp16", "cudnn", None),
         (with_gpus(capability=(8, 0), installed=["flash_attn"]), "fp16", "fa2", "flash_attn"),
         (with_gpus(capability=(10, 0), installed=["flash_attn_interface"]), "bf16", "cudnn", None),
+        (with_gpus(capability=(10, 0), installed=["flash_attn.cute"]), "bf16", "fa4", "flash_attn.cute"),
         (with_gpus(capability=(7, 5)), "fp16", "sdpa", None),
         (H100, "fp32", "sdpa", None),
     ],
@@ -108,11 +119,15 @@ def test_fa3_falls_back_on_the_hub(monkeypatch):
         (H100, {"gpus": "3"}, "no GPU 3"),
         (with_gpus(4), {"gpus": "1,1", "ring_degree": 2}, "2 different GPUs"),
         (H100, {"placement": "shared"}, "needs several ranks"),
-        (H100, {"placement": "shared", "ring_degree": 2, "cudagraph": True}, "cannot record"),
+        (H100, {"placement": "projected", "ring_degree": 2, "cudagraph": True}, "cannot record"),
+        (with_sage("2.2.0"), {"attention_provider": "sage", "cudagraph": True}, "on the default stream"),
+        (with_sage("2.2.0", capability=(10, 0)), {"attention_provider": "sage"}, "2 has no kernel for NVIDIA"),
+        (UNLIKE, {"ring_degree": 2, "weights": "random"}, "draw different random weights"),
+        (replace(H100, versions={"diffusers": "0.39.0"}), {}, "import diffusers 0.39.0, and vidbench needs 0.43"),
         (H100, {"cudagraph": True, "compile_mode": "max-autotune"}, "max-autotune-no-cudagraphs"),
         (H100, {"inductor_flags": True}, "would do nothing while compile_mode is none"),
         (H100, {"scope": "denoise", "output_file": "a.mp4"}, "would do nothing"),
-        (H100, {"attention_provider": "fa2"}, "pip install flash-attn"),
+        (H100, {"attention_provider": "fa2"}, "pip install flash-attn --no-build-isolation"),
         (H100, {"attention_provider": "fa3", "dtype": "float32"}, "no float32 kernel"),
         (with_gpus(installed=["fa3_fwd_interface"]), {"attention_provider": "fa3_original"}, "not installed"),
         (A100, {"attention_provider": "fa3"}, "needs a Hopper GPU, not A100"),
@@ -208,7 +223,7 @@ def test_a_data_dependent_cache_on_random_weights_is_called_meaningless():
 @pytest.mark.parametrize(
     ("name", "family", "guidance"),
     [
-        ("a14b", "wan", 4),
+        ("a14b", "wan", 5),
         ("i2v", "wan", 5),
         ("vace", "vace", 5),
         ("cogvideox", "cogvideox", 6),
@@ -230,3 +245,32 @@ def test_an_unknown_pipeline_gets_only_the_options_that_need_no_family(checkpoin
     ):
         with pytest.raises(Refusal, match=message):
             plan_for(H100, **settings)
+
+
+def test_what_only_some_builds_and_placements_rule_out_is_allowed_with_the_others():
+    assert plan(machine=with_sage("1.0.6", capability=(10, 0)), attention_provider="sage", cudagraph=True)
+    assert plan(machine=UNLIKE, ring_degree=2)
+    assert plan(placement="shared", ring_degree=2, cudagraph=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "origins", "word"),
+    [
+        ("0.43.2", {}, None),
+        ("0.44.0", {}, "newer"),
+        ("0.43.0.dev0", {}, "development branch"),
+        ("0.43.0", {"diffusers": Origin(folder="/src")}, "development branch"),
+    ],
+)
+def test_an_untested_diffusers_runs_with_a_notice_that_says_what_is_hidden(version, origins, word):
+    machine = replace(H100, versions={"diffusers": version}, origins=origins)
+    stock, flash = (" ".join(plan(name, machine).notices) for name in ("wan_stock", "wan_flash"))
+    assert word in stock if word else stock == ""
+    assert ["processors replace" in notices for notices in (stock, flash)] == [False, bool(word)]
+
+
+def test_a_second_guidance_scale_without_guidance_is_said_to_do_nothing(capsys):
+    runs = [stored_run("wan_a14b", guidance_scale=scale, guidance_scale_2=4) for scale in (1, 3)]
+    for command in ("show", "compare"):
+        shown = [call(capsys, command, run.id)[1] for run in runs]
+        assert ["guidance_scale_2 = 4 changes nothing" in text for text in shown] == [True, False]

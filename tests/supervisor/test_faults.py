@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import resource
 import signal
 import stat
@@ -54,7 +55,7 @@ def test_running_out_of_memory_keeps_the_steps(all_gone, fault, phase, steps):
     status, [result], _ = finish(start_with(fault, "--scope", "pipeline"))
     all_gone(last_step_at(result))
     assert (status, result["error"]["rank"], result["error"]["phase"]) == (1, 0, phase)
-    assert "memory" in result["error"]["message"]
+    assert re.match(f"Out of memory.* while {phase[:-1]}ing. Try ", result["error"]["message"])
     assert (steps_of(result), result["total_s"]) == ([steps], None)
 
 

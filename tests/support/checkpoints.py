@@ -32,6 +32,8 @@ def workload_of(name, folder):
     return WORKLOAD | {
         "ltx": {"num_frames": 17, "height": 96, "width": 160},
         "i2v": {"image": str(folder / "picture.png")},
+        "flf": {"image": str(folder / "picture.png"), "last_image": str(folder / "last.png")},
+        "second": {"guidance_scale_2": 3.0},
         "vace": {"control_video": str(folder / "control.gif"), "control_mask": str(folder / "mask.gif")},
         "a14b": {"guidance_scale_2": 3.0},
         "mochi": {"num_frames": 7},
@@ -78,11 +80,11 @@ def _wan_parts():
     }
 
 
-def _i2v():
+def _i2v(**changes):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
     return diffusers.WanImageToVideoPipeline(
         **_wan_parts(),
-        transformer=_wan_transformer(in_channels=36, image_dim=8, added_kv_proj_dim=80),
+        transformer=_wan_transformer(in_channels=36, image_dim=8, added_kv_proj_dim=80, **changes),
         image_encoder=transformers.CLIPVisionModel(transformers.CLIPVisionConfig(**sizes, image_size=32, patch_size=8)),
         image_processor=transformers.CLIPImageProcessor(size=32, crop_size=32),
     )
@@ -151,7 +153,9 @@ BUILDERS = {
     "a14b": lambda: diffusers.WanPipeline(
         **_wan_parts(), transformer=_wan_transformer(), transformer_2=_wan_transformer(), boundary_ratio=0.875
     ),
+    "second": lambda: diffusers.WanPipeline(**_wan_parts(), transformer_2=_wan_transformer(), boundary_ratio=1.0),
     "i2v": _i2v,
+    "flf": lambda: _i2v(pos_embed_seq_len=2 * 17),
     "vace": lambda: diffusers.WanVACEPipeline(
         **_wan_parts(), transformer=_wan_transformer(diffusers.WanVACETransformer3DModel, vace_layers=[0, 1])
     ),
@@ -165,9 +169,13 @@ BUILDERS = {
 
 def save_checkpoint(name, folder):
     torch.manual_seed(0)
-    BUILDERS[name]().save_pretrained(folder)
+    if name == "variant":
+        BUILDERS["wan"]().save_pretrained(folder, variant="fp16", max_shard_size="500KB")
+    else:
+        BUILDERS[name]().save_pretrained(folder)
     pixels = np.random.default_rng(0).integers(0, 256, (9, 48, 80, 3), dtype=np.uint8)
     Image.fromarray(pixels[0]).save(folder / "picture.png")
+    Image.fromarray(pixels[-1]).save(folder / "last.png")
     for file, frames in (("control.gif", pixels), ("mask.gif", (pixels[..., 0] > 127) * np.uint8(255))):
         first, *others = map(Image.fromarray, frames)
         first.save(folder / file, save_all=True, append_images=others)
@@ -178,8 +186,7 @@ def plain_diffusers(folder, device="cpu", output_type="latent", dtype=torch.floa
     pipeline_class = diffusers.WanImageToVideoPipeline if "image" in arguments else diffusers.DiffusionPipeline
     pipeline = pipeline_class.from_pretrained(folder, dtype=dtype).to(device)
     pipeline.set_progress_bar_config(disable=True)
-    if "image" in arguments:
-        arguments["image"] = load_image(arguments["image"])
+    arguments |= {name: load_image(arguments[name]) for name in ("image", "last_image") if name in arguments}
     for name in ("video", "mask"):
         if path := arguments.pop(f"control_{name}", None):
             arguments[name] = [frame.convert("RGB") for frame in load_video(path)]

@@ -120,13 +120,16 @@ def _serve(folder):
     import torch
     import torch.distributed as dist
 
+    from runner.worker.attention.mesh import join_mesh
     from runner.worker.benchmark import measure
     from runner.worker.device import Device
     from runner.worker.measure.compile_events import watch_compiler
     from runner.worker.measure.timeline import Timeline
+    from runner.worker.peers import Peers
 
     rank = int(os.environ["RANK"])
-    dist.init_process_group("gloo", init_method=f"file://{folder / 'store'}", rank=rank, world_size=RANKS)
+    store = dist.FileStore(str(folder / "store"), RANKS)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
     plans = msgspec.json.decode((folder / "plans.json").read_bytes(), type=dict[str, Plan])
     sent = []
     device = Device("cuda", 0) if any(plan.gpus for plan in plans.values()) else Device("cpu")
@@ -149,7 +152,9 @@ def _serve(folder):
         torch.set_float32_matmul_precision("highest")
         print(f"{time.strftime('%X')} rank {rank}: {name}", flush=True)
         try:
-            measure(plan, timeline, folder / name)
+            peers = Peers() if alone else Peers(dist.PrefixStore(name, store), rank, RANKS)
+            peers.mesh = None if alone else join_mesh(plan.actual, timeline.waiting, device.torch)
+            measure(plan, timeline, folder / name, peers)
         except Exception:
             (folder / name / "error").write_text(traceback.format_exc())
             if not alone:

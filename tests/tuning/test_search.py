@@ -58,7 +58,7 @@ class Card:
             denoise_s=denoise_s,
             repeat_s={"total": [total_s] * settings["repeats"], "denoise": [denoise_s] * settings["repeats"]},
             peak_denoise_memory_bytes=denoising,
-            peak_memory_bytes=denoising if settings["vae_tiling"] else 20 * GIB,
+            peak_memory_bytes=denoising if settings["vae_tiling"] else (17 if settings["vae_budget"] else 20) * GIB,
             decode_s=4,
             check_s=check_s,
             check=Check("unchecked" if not settings["check"] else "lossy" if is_lossy else "passed"),
@@ -102,6 +102,15 @@ def test_a_memory_limit_adds_what_the_fullest_phase_needs(gib, savers):
     assert savers <= found.winner.candidate.options
     assert found.winner.latest.peak_memory_bytes <= gib * GIB
     assert reasons(found)["as given"].startswith("needs 20.0 GiB")
+
+
+def test_the_limit_is_held_against_the_footprint_and_exact_savers_come_first():
+    def footprint(settings):
+        return {"peak_footprint_bytes": (18 if settings["vae_budget"] else 23) * GIB, "peak_reserved_bytes": 17 * GIB}
+
+    found = search(Card(footprint), max_memory_bytes=22 * GIB, budget_s=1500)
+    assert reasons(found)["as given"].startswith("needs 23.0 GiB")
+    assert ("vae_strips" in found.winner.candidate.options, found.winner.latest.settings["vae_tiling"]) == (True, False)
 
 
 def test_only_what_is_new_is_checked_in_screening_and_the_winner_always_is():

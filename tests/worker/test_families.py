@@ -36,6 +36,11 @@ EXACT = {
     "hunyuan-trim_compiled": COMPILED | {"trim_text": True, "check": False},
     "a14b-model_offload": TUNED | {"offload": "model", "scope": "pipeline", "warmup_steps": 2},
     "vace-block_offload": TUNED | {"offload": "block"},
+    "flf-tuned": TUNED | {"trim_context": True, "scope": "pipeline"},
+    "flf-cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
+    "second-tuned": TUNED | {"warmup_steps": 1},
+    **{f"{name}-encoders_on_the_host": {"offload_encoders": True} for name in ("i2v", "hunyuan", "mochi")},
+    "vace-strips": {"vae_budget": "4MB", "scope": "pipeline"},
     "mochi-stock": {"scope": "pipeline"},
     "mochi-options": {"offload": "block", "vae_tiling": True, "vae_slicing": True, "scope": "pipeline"},
 }
@@ -56,6 +61,8 @@ CASES = {
     "wan-from_image": {"image": "picture.png", "scope": "pipeline", "ulysses_degree": 2},
     "a14b-warmed": {"warmup_steps": 2, "check": False, "plugin": plugin("require_both_warmed")},
     "hunyuan-unguided": {"guidance_scale": 1},
+    "variant-only": {"scope": "pipeline", "vae_channels_last": True},
+    "flf-made_up": {"weights": "random", "image": "", "last_image": ""},
 }
 
 
@@ -74,6 +81,17 @@ def test_wan_5b_with_an_image_is_image_to_video(outcomes, expected, checkpoint):
     from_image = expected("wan", image=str(checkpoint("wan") / "picture.png"))
     assert relative_error(outcomes["wan-from_image"].latents, from_image) < TOLERANCE
     assert relative_error(from_image, expected("wan")) > 0.1
+
+
+def test_a_folder_with_only_a_variant_loads_that(outcomes, expected):
+    assert relative_error(outcomes["variant-only"].latents, expected("wan")) < TOLERANCE
+    assert outcomes["variant-only"].check.verdict == "passed"
+
+
+def test_the_last_image_matters_and_can_be_made_up(outcomes, expected, checkpoint):
+    ending_as_it_began = expected("flf", last_image=str(checkpoint("flf") / "picture.png"))
+    assert relative_error(ending_as_it_began, expected("flf")) > 10 * TOLERANCE
+    assert outcomes["flf-made_up"].check.verdict == "passed"
 
 
 def test_the_control_video_matters(expected):

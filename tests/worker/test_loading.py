@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from runner.settings.catalogue import catalogue
-from runner.worker.loading import build_random, load_pipeline
+from runner.worker.loading import build_encoder, build_random, fingerprint, load_pipeline
+from runner.worker.workload import Workload
 from tests.support.checkpoints import WORKLOAD
 from tests.support.group import plan_for
 from tests.support.machines import NO_GPU
@@ -14,6 +15,26 @@ def test_each_architecture_has_its_published_parameter_count(model):
         if name not in ("scheduler", "guider"):
             built = build_random(part, torch.bfloat16, torch.device("meta"), seed=0)
             assert sum(parameter.numel() for parameter in built.parameters()) == part.parameters
+    for part in model.encoders.values():
+        built = build_encoder(part, torch.bfloat16, torch.device("meta"), seed=0)
+        assert sum(parameter.numel() for parameter in built.parameters()) == part.parameters
+
+
+@pytest.mark.parametrize(
+    "model", {one.pipeline.class_name: one for one in catalogue().values()}.values(), ids=lambda model: model.title
+)
+def test_random_encoders_read_the_prompt_and_leave_the_other_weights_as_they_are(model):
+    def run(**settings):
+        plan = plan_for(NO_GPU, model_id=model.model_id, **settings)
+        pipeline = load_pipeline(plan.actual, plan.model, torch.device("cpu"))
+        arguments = Workload(plan.actual, plan.model, torch.device("cpu")).arguments(1)
+        return pipeline, pipeline(**arguments, output_type="latent").frames
+
+    (built, fox), (_, hare) = (run(random_encoders=True, prompt=f'a {name} by a "sign"') for name in ("fox", "hare"))
+    without, _ = run()
+    assert (fox.isfinite().all(), torch.equal(fox, hare)) == (True, False)
+    assert (without.text_encoder, fingerprint(without)) == (None, fingerprint(built))
+    assert fingerprint(without) != fingerprint(run(dtype="bfloat16")[0])
 
 
 def test_random_weights_have_the_precisions_of_pretrained_ones(checkpoint):

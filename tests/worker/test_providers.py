@@ -58,9 +58,41 @@ def test_each_build_gives_output_and_log_sum_exp(monkeypatch, inputs, name, kern
 
 
 def test_a_bare_tensor_is_not_unpacked_as_a_batch_of_two(monkeypatch, inputs):
-    provider = provider_of(monkeypatch, "fa3", lambda *tensors, **_: exact(*tensors)[0])
+    provider = provider_of(monkeypatch, "fa3", lambda *tensors, return_attn_probs: exact(*tensors)[0])
     with pytest.raises(TypeError, match="no log-sum-exp"):
         provider.attend_with_lse(*inputs)
+
+
+def fa3_inner(q, k, v, k_new, out, q_descale, k_descale, v_descale, softmax_scale, causal, softcap=0.0):
+    assert (k_new, out, softmax_scale, causal) == (None, None, 0.25, False)
+    if q_descale is not None:
+        q, k, v = (
+            one.float() * scale[:, None, :, None] for one, scale in ((q, q_descale), (k, k_descale), (v, v_descale))
+        )
+    return *exact(q, k, v), None, None
+
+
+def released_fa3(monkeypatch, name):
+    module = SimpleNamespace(
+        flash_attn_func=lambda q, k, v: None, _flash_attn_forward=torch.compiler.disable(fa3_inner)
+    )
+    monkeypatch.setitem(sys.modules, "flash_attn_interface", module)
+    return load_provider(name, "flash_attn_interface")
+
+
+def test_a_released_tag_of_fa3_compiles_and_gives_its_log_sum_exp(monkeypatch, inputs):
+    provider = released_fa3(monkeypatch, "fa3")
+    compiled = torch.compile(lambda *tensors: provider.attend_with_lse(*tensors), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*inputs), exact(*inputs))
+
+
+def test_fp8_attention_loses_nothing_to_a_mean_that_the_keys_share(monkeypatch, inputs):
+    query, key, value = inputs
+    shifted = key + 30 * torch.randn(2, 1, 3, 16)
+    output, lse = released_fa3(monkeypatch, "fa3_fp8").attend_with_lse(query, shifted, value)
+    expected, expected_lse = exact(query, shifted, value)
+    assert (output - expected).norm() / expected.norm() < 0.08
+    assert (lse - expected_lse).abs().max() < 0.2
 
 
 def test_sage_1_leaves_the_callers_keys_alone(monkeypatch, inputs):

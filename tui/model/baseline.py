@@ -40,6 +40,6 @@ def find_baseline(run: Result, listings: list[Listing], chosen: str | None) -> R
 
 
 def _is_stock(run: Result) -> bool:
-    # The VAE's options do not touch the steps.
-    names = [name for name in (*TECHNIQUES, "plugin", "profile") if not name.startswith("vae_")]
+    # The options of the VAE and the encoders do not touch the steps.
+    names = [name for name in (*TECHNIQUES, "plugin", "profile") if not name.startswith(("vae_", "offload_encoders"))]
     return all(run.settings.get(name, DEFAULTS[name]) == DEFAULTS[name] for name in names)

@@ -59,6 +59,8 @@ class Digest:
                 return [(f"node {event.node} joined: {event.environment.get('host')}", False)]
             case events.Checked():
                 return [(f"output check: {event.verdict}. {event.reason}".strip(), event.verdict == "failed")]
+            case events.Warned():
+                return [(event.message, True)]
             case events.Failed():
                 return [(f"{'run' if event.rank is None else f'rank {event.rank}'} failed: {event.message}", True)]
         return []

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -17,6 +18,9 @@ from torch import Tensor
 from runner.settings.schema import Settings
 
 Stopwatch = Callable[[], AbstractContextManager[None]]
+
+# Large enough that NCCL uses, and so sets up, every channel to a peer.
+_GREETING_VALUES = 2**18
 
 
 def shares(total: int, parts: int) -> list[int]:
@@ -67,7 +71,9 @@ class Exchange:
 
 
 class Mesh:
-    def __init__(self, settings: Settings, ranks: int, own_group: Callable[[Tensor], Group]) -> None:
+    def __init__(
+        self, settings: Settings, ranks: int, own_group: Callable[[Tensor], Group], device: torch.device | None = None
+    ) -> None:
         """`own_group` picks this rank's row of a table of groups. With more `ranks` than needed, the grid repeats."""
         grids = torch.arange(ranks).view(-1, settings.ring_degree, settings.ulysses_degree)
         passes = settings.world_size // settings.token_shares
@@ -77,6 +83,15 @@ class Mesh:
         self.guidance = own_group(grids.view(-1, passes, settings.token_shares).transpose(1, 2).flatten(0, 1))
         # Noted when the tokens are split, because a rank cannot tell the total from its own share.
         self.video_tokens = 0
+        self._device = device
+
+    def greet(self) -> None:
+        """Sends something over each connection. The first time, NCCL makes its communicators and their buffers."""
+        groups = {group.name: group for group in (self.ulysses, self.ring, self.everyone, self.guidance)}
+        for group in groups.values():
+            if group.size > 1:
+                sizes = [_GREETING_VALUES] * group.size
+                group.arrived(group.send(torch.zeros(sum(sizes), device=self._device), sizes, sizes))
 
     def split(self, tensor: Tensor, dim: int) -> Tensor:
         self.video_tokens = tensor.shape[dim]
@@ -93,14 +108,21 @@ class Mesh:
         return self.token_shares()[ring_index * self.ulysses.size : (ring_index + 1) * self.ulysses.size]
 
 
-def join_mesh(settings: Settings, stopwatch: Stopwatch) -> Mesh:
-    return Mesh(settings, dist.get_world_size(), lambda members: _own_group(members, stopwatch))
+def join_mesh(
+    settings: Settings, stopwatch: Stopwatch, device: torch.device | None = None, timeout: timedelta | None = None
+) -> Mesh:
+    """Groups with the same members are one, because each NCCL communicator costs device memory."""
+    groups: dict[str, Group] = {}
 
+    def own_group(members: Tensor) -> Group:
+        if members.shape[1] == 1:
+            return Group("", size=1, index=0)
+        if (key := str(members.tolist())) not in groups:
+            group = dist.group.WORLD
+            if len(members) > 1:
+                group, _ = dist.new_subgroups_by_enumeration(members.tolist(), timeout=timeout)
+            assert group is not None
+            groups[key] = Group(group.group_name, group.size(), group.rank(), stopwatch)
+        return groups[key]
 
-def _own_group(members: Tensor, stopwatch: Stopwatch) -> Group:
-    if members.shape[1] == 1:
-        return Group("", size=1, index=0)
-    # A group of all ranks exists already, and each new NCCL group costs device memory.
-    group = dist.group.WORLD if len(members) == 1 else dist.new_subgroups_by_enumeration(members.tolist())[0]
-    assert group is not None
-    return Group(group.group_name, group.size(), group.rank(), stopwatch)
+    return Mesh(settings, dist.get_world_size(), own_group, device)

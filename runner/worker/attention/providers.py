@@ -5,6 +5,7 @@ in base e and float32.
 """
 
 import importlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
 from runner.settings.schema import is_function
 from runner.worker.attention.user_kernel import UserKernel
-from runner.worker.fp8 import quantize_heads
+from runner.worker.fp8 import quantize_heads, quantize_keys
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 AttendWithLse = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -34,8 +35,13 @@ def load_provider(name: str, module: str | None) -> Provider:
         own = UserKernel(name)
         return _as_operators("user", own.attend, own.attend_with_lse)
     if module is not None:
-        kernel = getattr(load_kernel_module(module), KERNEL_FUNCTIONS[module])
-        return {"fa3_fp8": _flash_fp8, "fa4": _flash_4, "sage": _sage}.get(name, _flash)(kernel)
+        loaded = load_kernel_module(module)
+        kernel = getattr(loaded, KERNEL_FUNCTIONS[module])
+        adapt = {"fa3_fp8": _flash_fp8, "fa4": _flash_4, "sage": _sage}.get(name, _flash)
+        if name.startswith("fa3") and "return_attn_probs" not in inspect.signature(kernel).parameters:
+            released = adapt(_released_fa3(loaded._flash_attn_forward))
+            return _as_operators(name, released.attend, released.attend_with_lse)
+        return adapt(kernel)
     if name in ("flex", "triton"):
         return _flex() if name == "flex" else _triton()
     return {"sdpa": Provider(sdpa, _sdpa_with_lse), "cudnn": Provider(_cudnn, _cudnn_with_lse)}[name]
@@ -110,14 +116,31 @@ def _flash(flash_attn_func: Callable[..., Any]) -> Provider:
     return Provider(lambda query, key, value: attend_with_lse(query, key, value)[0], attend_with_lse)
 
 
-def _flash_fp8(flash_attn_func: Callable[..., Any]) -> Provider:
-    def kernel(*inputs: Tensor, **options: Any) -> Any:
-        (query, q_descale), (key, k_descale), (value, v_descale) = map(quantize_heads, inputs)
-        return flash_attn_func(
-            query, key, value, q_descale=q_descale, k_descale=k_descale, v_descale=v_descale, **options
-        )
+def _released_fa3(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """FA3's tags up to 2.8 register no operator, and only their inner function always gives the log-sum-exp."""
+    parameters = inspect.signature(forward).parameters.values()
+    unused = {one.name: None for one in parameters if one.default is one.empty}
 
-    return _flash(kernel)
+    def flash_attn_func(query: Tensor, key: Tensor, value: Tensor, return_attn_probs: bool, **descales: Tensor) -> Any:
+        given = {"q": query, "k": key, "v": value, "softmax_scale": query.shape[-1] ** -0.5, "causal": False}
+        return forward(**unused | given | descales)
+
+    return flash_attn_func
+
+
+def _flash_fp8(flash_attn_func: Callable[..., Any]) -> Provider:
+    def attend_centred(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (query, q_descale), (value, v_descale) = quantize_heads(query), quantize_heads(value)
+        key, k_descale, mean = quantize_keys(key)
+        descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
+        return *_output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True, **descales)), mean
+
+    def attend_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        # Each rank of a ring has taken off another mean, so the scores must get theirs back.
+        output, lse, mean = attend_centred(query, key, value)
+        return output, lse + (query * mean).sum(3).transpose(1, 2) * query.shape[3] ** -0.5
+
+    return Provider(lambda query, key, value: attend_centred(query, key, value)[0], attend_with_lse)
 
 
 def _flash_4(flash_attn_func: Callable[..., Any]) -> Provider:

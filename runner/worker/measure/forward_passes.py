@@ -22,8 +22,9 @@ class ForwardPasses:
     @contextmanager
     def warmed_up(self) -> Iterator[None]:
         """Meanwhile the other models wait on the host, so that the memory figures are the transformer's."""
-        others = other_models_of(self._pipeline).values()
+        others = {model: next(model.parameters()).device for model in other_models_of(self._pipeline).values()}
         with self._timeline.during("warmup"):
+            self._timeline.stage = "denoise"
             calls = first_step(self._pipeline, self._workload)
             self._calls = [Call(call.transformer, call.args, call.kwargs) for call in calls]
             del calls
@@ -33,8 +34,8 @@ class ForwardPasses:
             self._run(self._workload.settings.warmup_steps, None)
         yield
         self._calls = []
-        for model in others:
-            model.to(self._timeline.device.torch)
+        for model, device in others.items():
+            model.to(device)
 
     def timed(self, repeat: int, profiler: StepProfiler | None) -> Output:
         if profiler:

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.out_of_memory import is_out_of_memory
 from runner.worker.patching import handing_over_at, patched
 from runner.worker.workload import Workload
 
@@ -55,7 +56,7 @@ class PipelinePasses:
                 try:
                     warm_up.run(self._pipeline, self._workload)
                 except RuntimeError as error:
-                    if not (warm_up.has_denoised and _is_out_of_memory(error)):
+                    if not (warm_up.has_denoised and is_out_of_memory(error)):
                         raise
                     traceback.print_exc()
                     self._decode, self._decode_failure = False, str(error)
@@ -78,10 +79,6 @@ class PipelinePasses:
         self._pipeline.maybe_free_model_hooks()
         gc.collect()
         self._timeline.device.release_cache()
-
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
@@ -129,6 +126,7 @@ class _Pass:
             for transformer in transformers_of(pipeline):
                 stack.enter_context(transformer.register_forward_pre_hook(self._on_transformer_call))
             self.begin_encode()
+            self.timeline.stage = "encode"
             returned = pipeline(**arguments).frames
         if self._steps_done != self.steps or self._last_sample is None:
             raise RuntimeError(f"The pipeline made {self._steps_done} scheduler steps where {self.steps} were asked.")
@@ -142,6 +140,7 @@ class _Pass:
         if self._steps_done is None:
             self._steps_done = 0
             self.begin_denoise()
+            self.timeline.stage = "denoise"
             self.timeline.begin_steps()
 
     def _on_step(self, sample: Tensor) -> None:

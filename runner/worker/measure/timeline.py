@@ -21,6 +21,8 @@ class Timeline:
     def __init__(self, device: Device, rank: int, send: Callable[[Event], None]) -> None:
         self.device, self.rank, self.send = device, rank, send
         self.phase: Phase = "start"
+        # In the warm-up, which of the timed phases it is going through.
+        self.stage: Phase = "start"
         self.repeat: int | None = None
         self.step: int | None = None
         self._began = 0.0
@@ -36,13 +38,14 @@ class Timeline:
         self.device.synchronize()
         self.device.reset_peaks()
         with self._lock:
-            self.phase, self.repeat, self.step, self._host_peak = phase, repeat, None, 0
+            self.phase, self.stage, self.repeat, self.step, self._host_peak = phase, phase, repeat, None, 0
         self.send(events.PhaseStarted(rank=self.rank, phase=phase, repeat=repeat))
         self._began = time.perf_counter()
 
     def end(self) -> None:
         self.device.synchronize()
         seconds = time.perf_counter() - self._began
+        self.device.weigh()
         self.report_finished_steps()
         memory = self._memory()
         self.send(
@@ -88,7 +91,8 @@ class Timeline:
                 self.send(events.StepEnded(self.rank, self.repeat, step, start.elapsed_time(end), memory, wait_ms))
 
     def _memory(self) -> events.Memory:
-        return events.Memory(*self.device.peak_bytes(), host_bytes=self._host_peak)
+        allocated, reserved, footprint = self.device.peak_bytes()
+        return events.Memory(allocated, reserved, self._host_peak, footprint)
 
     def _poll(self) -> None:
         self.device.make_current()

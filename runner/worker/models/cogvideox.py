@@ -19,7 +19,7 @@ from runner.worker.models.family import KnownFamily, Pipeline, Transformer, embe
 
 class CogVideoX(KnownFamily):
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
-        return embed_prompts(settings, model.text_tokens, model.components["transformer"].config["text_embed_dim"])
+        return embed_prompts(settings, model.text_tokens, model.transformer.config["text_embed_dim"])
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in transformer.transformer_blocks:

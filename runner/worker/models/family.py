@@ -91,10 +91,13 @@ def transformers_of(pipeline: Pipeline) -> list[Transformer]:
     return [transformer for transformer in found if transformer is not None]
 
 
+def models_of(pipeline: Pipeline) -> dict[str, nn.Module]:
+    return {name: part for name, part in pipeline.components.items() if isinstance(part, nn.Module)}
+
+
 def other_models_of(pipeline: Pipeline) -> dict[str, nn.Module]:
     """The encoders and the VAE."""
-    parts = pipeline.components.items()
-    return {name: part for name, part in parts if isinstance(part, nn.Module) and name not in DENOISERS}
+    return {name: part for name, part in models_of(pipeline).items() if name not in DENOISERS}
 
 
 def stream(name: str, states: Tensor, mask: Tensor | None = None) -> Stream:

@@ -21,7 +21,7 @@ _GLYPH_TOKENS = 256
 
 class Hunyuan(KnownFamily):
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
-        config = model.components["transformer"].config
+        config = model.transformer.config
         arguments = embed_prompts(settings, model.text_tokens, config["text_embed_dim"], "prompt_embeds_mask")
         # The second encoder runs only on text in quotes. Otherwise its stream is all padding.
         for prefix in ("", "negative_"):

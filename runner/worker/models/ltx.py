@@ -21,7 +21,7 @@ class Ltx(KnownFamily):
         return {"frame_rate": settings.fps}
 
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
-        width = model.components["transformer"].config["caption_channels"]
+        width = model.transformer.config["caption_channels"]
         return embed_prompts(settings, model.text_tokens, width, "prompt_attention_mask")
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:

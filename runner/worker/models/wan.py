@@ -14,7 +14,15 @@ from runner.worker.attention.fused_norm import FusedNorm
 from runner.worker.attention.layer import Attention
 from runner.worker.attention.mesh import Mesh
 from runner.worker.attention.splitting import gather_output, split_arguments, split_output
-from runner.worker.models.family import KnownFamily, Pipeline, Transformer, embed_prompts, embed_text, stream
+from runner.worker.models.family import (
+    KnownFamily,
+    Pipeline,
+    Transformer,
+    embed_prompts,
+    embed_text,
+    stream,
+    transformers_of,
+)
 from runner.worker.patching import patched
 
 _TEXT_TOKENS = 512
@@ -29,13 +37,15 @@ class Wan(KnownFamily):
         return {"guidance_scale_2": settings.guidance_scale_2 or None}
 
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
-        return embed_prompts(settings, model.text_tokens, model.components["transformer"].config["text_dim"])
+        return embed_prompts(settings, model.text_tokens, model.transformer.config["text_dim"])
 
     def make_up_image_encoder(self, pipeline: Pipeline) -> None:
         # The pipeline refuses embeddings beside an image, and needs the image for its VAE.
-        if width := pipeline.transformer.config.image_dim:
-            states, _ = embed_text("image", _IMAGE_TOKENS, width)
-            pipeline.encode_image = lambda image, device: states.to(device)
+        config = transformers_of(pipeline)[0].config
+        if width := config.image_dim:
+            tokens = (config.pos_embed_seq_len or 0) // 2 or _IMAGE_TOKENS
+            states = torch.cat([embed_text(name, tokens, width)[0] for name in ("image", "last image")])
+            pipeline.encode_image = lambda image, device: states[: 2 if isinstance(image, list) else 1].to(device)
 
     def blocks(self, transformer: Transformer) -> list[nn.Module]:
         return list(transformer.blocks)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.settings.schema import Settings
+from runner.worker.optimizations.decoder_strips import decode_within_budget
 from runner.worker.optimizations.traceable_wan_decoder import make_wan_decoder_traceable
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -25,6 +26,8 @@ def change_decoder(vae: Any, settings: Settings) -> None:
         vae.decoder.forward = torch.compile(vae.decoder.forward, dynamic=False)
     if settings.vae_dtype != "stock":
         _compute_in(vae.decoder, getattr(torch, settings.vae_dtype), vae.dtype)
+    if settings.vae_budget:
+        decode_within_budget(vae, settings.vae_budget)
 
 
 def _put_channels_last(decoder: nn.Module) -> None:

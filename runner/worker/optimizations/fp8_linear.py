@@ -14,7 +14,7 @@ from runner.worker.models.family import Family, Transformer
 _ALIGNMENT = 16
 
 
-def quantize_linears(transformer: Transformer, family: Family) -> None:
+def quantize_linears(transformer: Transformer, family: Family, device: torch.device) -> None:
     for block in family.blocks(transformer):
         for name, layer in list(block.named_modules()):
             # A norm's own layer sees one row a sample, so it has no time to save, and its error reaches every token.
@@ -23,7 +23,8 @@ def quantize_linears(transformer: Transformer, family: Family) -> None:
             if any(side % _ALIGNMENT for side in layer.weight.shape):
                 shape = " × ".join(map(str, layer.weight.shape))
                 raise ValueError(f"FP8 products need sides that divide by {_ALIGNMENT}, and {name} is {shape}.")
-            block.set_submodule(name, Fp8Linear(layer))
+            resting_on = layer.weight.device
+            block.set_submodule(name, Fp8Linear(layer.to(device)).to(resting_on))
 
 
 class Fp8Linear(nn.Linear):

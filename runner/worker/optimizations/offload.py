@@ -1,10 +1,18 @@
-"""Keeps weights on the host, with diffusers' own hooks."""
+"""Keeps weights on the host."""
 
 import torch
 from diffusers.hooks import apply_group_offloading
 
 from runner.settings.schema import Settings
+from runner.settings.weighing import is_encoder
 from runner.worker.models.family import Pipeline, other_models_of, transformers_of
+from runner.worker.residence import fetch_while_running
+
+
+def offload_encoders(pipeline: Pipeline, device: torch.device) -> None:
+    for name, model in other_models_of(pipeline).items():
+        if is_encoder(name):
+            fetch_while_running(model.to("cpu"), device)
 
 
 def offload(pipeline: Pipeline, settings: Settings, device: torch.device) -> None:

@@ -17,12 +17,13 @@ from runner.worker.optimizations.fp8_linear import quantize_linears
 from runner.worker.optimizations.fused_gelu import fuse_gelu
 from runner.worker.optimizations.fused_projections import fuse_projections
 from runner.worker.optimizations.guidance import batch_guidance, split_guidance
-from runner.worker.optimizations.offload import offload
+from runner.worker.optimizations.offload import offload, offload_encoders
 from runner.worker.optimizations.persistent_reductions import keep_rows_in_registers
 from runner.worker.optimizations.plugin import apply_plugin
 from runner.worker.optimizations.shared_attention import share_first_attention
 from runner.worker.optimizations.step_cache import cache_steps
 from runner.worker.optimizations.trimmed_context import ContextTrimmer
+from runner.worker.residence import move_to_device
 
 
 def make_attention(plan: Plan, mesh: Mesh | None) -> Attention | None:
@@ -30,7 +31,9 @@ def make_attention(plan: Plan, mesh: Mesh | None) -> Attention | None:
     return None if name == "stock" else Attention(load_provider(name, plan.kernel_module), mesh)
 
 
-def change_model(pipeline: Pipeline, plan: Plan, attention: Attention | None, device: torch.device) -> Pipeline:
+def change_model(
+    pipeline: Pipeline, plan: Plan, attention: Attention | None, device: torch.device, rank: int = 0
+) -> Pipeline:
     """The options that change what the modules compute, and then the plugin."""
     settings, mesh = plan.actual, attention.mesh if attention else None
     if settings.tf32:
@@ -47,7 +50,7 @@ def change_model(pipeline: Pipeline, plan: Plan, attention: Attention | None, de
         if settings.fuse_qkv:
             fuse_projections(transformer, KNOWN_FAMILIES[plan.model.family])
         if settings.quantize == "fp8":
-            quantize_linears(transformer, FAMILIES[plan.model.family])
+            quantize_linears(transformer, FAMILIES[plan.model.family], device)
         if settings.fuse_gelu:
             fuse_gelu(transformer, KNOWN_FAMILIES[plan.model.family])
         if settings.fuse_qk_norm:
@@ -60,7 +63,7 @@ def change_model(pipeline: Pipeline, plan: Plan, attention: Attention | None, de
         if settings.layerwise_casting:
             transformer.enable_layerwise_casting(torch.float8_e4m3fn, getattr(torch, settings.dtype))
     if settings.offload == "none":
-        pipeline.to(device)
+        move_to_device(pipeline, settings, plan.model, device, rank)
     return apply_plugin(pipeline, settings.plugin) if settings.plugin else pipeline
 
 
@@ -89,3 +92,5 @@ def change_execution(pipeline: Pipeline, plan: Plan, mesh: Mesh | None, device: 
             split_guidance(transformer, mesh.guidance, traits.batches_guidance)
     if settings.offload != "none":
         offload(pipeline, settings, device)
+    if settings.offload_encoders:
+        offload_encoders(pipeline, device)

@@ -18,6 +18,7 @@ from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title
 
 # Each stage of the trail, and the phases that belong to it.
 _STAGES = {
+    "download": ("download",),
     "load": ("start", "load", "reference", "options"),
     "warm-up": ("warmup",),
     "encode": ("encode",),
@@ -63,7 +64,7 @@ class RunStatus(TextPanel):
         parts += [f"{clock(run.now - started_at)} elapsed"] if started_at else []
         parts += [f"{clock(now.seconds_left)} left"] * bool(now.seconds_left)
         tail = "  " + "  ".join(parts)
-        share = now.steps_done / now.steps_total if now.steps_total else run.state.finished
+        share = now.share_done or (run.state.finished and not now.steps_total)
         return Text.assemble((bar(share, max(self.size.width - len(tail), 1)), "cyan"), tail)
 
 
@@ -76,6 +77,8 @@ def _replay_note(run: FollowedRun) -> str:
 def _trail(state: RunState) -> Text:
     stages = []
     left_out = _LEFT_OUT[state.settings["scope"]] + ("check",) * (not state.settings["check"])
+    if not state.downloads:
+        left_out += ("download",)
     for name, phases in _STAGES.items():
         if name in left_out:
             continue

@@ -3,6 +3,7 @@
 from runner import events
 from runner.results.result import Result
 from runner.results.state import RunState
+from runner.settings.sizes import size_in_bytes
 from tui.model.followed_run import FollowedRun
 from tui.widgets.chart import step_points
 from tui.widgets.plot import Series
@@ -30,9 +31,14 @@ def memory_series(run: FollowedRun, until_s: float) -> list[Series]:
     if run.state.effective.get("device") == "cpu":
         return [Series("resident", memory["host_bytes"], "primary")]
     totals = [total for samples in run.state.gpu_samples.values() if (total := samples[-1].memory_total_bytes)]
+    if asked := run.state.settings.get("memory_limit"):
+        totals = [size_in_bytes(asked)]
     limit = [(seconds, min(totals) / 2**30) for seconds in (0, until_s)] if totals else []
+    held = memory["footprint_bytes"]
     return [
         Series("limit", limit, "error", "L"),
-        Series("reserved", memory["reserved_bytes"], "accent", "r"),
+        Series("footprint", held, "accent", "f")
+        if held
+        else Series("reserved", memory["reserved_bytes"], "accent", "r"),
         Series("allocated", memory["allocated_bytes"], "primary", "a"),
     ]
