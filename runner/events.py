@@ -293,10 +293,20 @@ class Measure(msgspec.Struct, frozen=True):
     stock: float | None
 
 
+class AuditedStep(msgspec.Struct, frozen=True):
+    """The transformer's error in one step of a timed repeat. A step cache has no `limit`."""
+
+    repeat: int
+    step: int
+    error: float | None
+    limit: float | None
+
+
 class Checked(Message):
     verdict: Verdict
     reason: str
     measures: list[Measure] = msgspec.field(default_factory=list)
+    steps: list[AuditedStep] = msgspec.field(default_factory=list)
 
 
 class StacksWanted(Message):

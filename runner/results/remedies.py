@@ -20,7 +20,7 @@ _REMEDIES = (
     (("check",), r"^The decode ", "Try --vae_dtype bfloat16, which cannot overflow, or --vae_dtype stock."),
     (
         ("check",),
-        r"is off by|NaN or infinity",
+        r"is off by|NaN or infinity|another shape",
         "Turn its options off one at a time. For an approximate kernel or plugin, set --check_limit.",
     ),
     ((), r"was never called", "Does the plugin replace the attention processors? Then use --attention_provider stock."),

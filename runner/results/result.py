@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from runner.events import Diagnosed, Measure, Phase, Profiled, Status, Verdict
+from runner.events import AuditedStep, Diagnosed, Measure, Phase, Profiled, Status, Verdict
 from runner.naming import run_name
 from runner.settings.schema import GRAPHING_MODES
 
@@ -19,6 +19,7 @@ class Check(msgspec.Struct, frozen=True):
     limit: float | None = None
     reason: str = ""
     measures: list[Measure] = []
+    steps: list[AuditedStep] = []
 
 
 class Cause(msgspec.Struct, frozen=True):

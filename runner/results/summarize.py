@@ -116,7 +116,7 @@ def _check(state: RunState) -> Check:
         checked.measures, key=lambda one: math.inf if one.error is None else one.error / one.limit, default=None
     )
     error, limit = (worst.error, worst.limit) if worst else (None, None)
-    return Check(checked.verdict, error, limit, checked.reason, checked.measures)
+    return Check(checked.verdict, error, limit, checked.reason, checked.measures, checked.steps)
 
 
 def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:

@@ -36,8 +36,8 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("weights", lambda weights: weights == "pretrained", ["random_encoders"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),
     ("scope", lambda scope: scope != "pipeline", ["output_file", *DECODER_OPTIONS]),
-    ("check", lambda is_on: not is_on, ["check_limit"]),
-    ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile", "check_limit"]),
+    ("check", lambda is_on: not is_on, ["check_limit", "audit"]),
+    ("scope", lambda scope: scope == "attention", [*TECHNIQUES, "plugin", "profile", "check_limit", "audit"]),
 ]
 
 

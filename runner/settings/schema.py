@@ -203,6 +203,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     warmup_steps: Annotated[int, about(MEASUREMENT, "Steps of the untimed first pass.", ge=0, le=MAX_STEPS)] = 2
     repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
     check: Annotated[bool, about(MEASUREMENT, "Compare the output with stock's, outside the timed repeats.")] = True
+    audit: Annotated[
+        Literal["sample", "all"],
+        about(MEASUREMENT, "Which timed steps the check gives to the stock transformer: about five, or every one."),
+    ] = "sample"
     profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
     timeout: Annotated[
         float,

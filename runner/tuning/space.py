@@ -90,7 +90,7 @@ class Space:
 
     def screening_plan(self, candidate: Candidate, check: bool) -> Plan:
         steps = min(_SCREENED_STEPS, candidate.plan.actual.num_inference_steps)
-        unchecked: Values = {} if check else {"check": False, "check_limit": 0.0}
+        unchecked: Values = {} if check else {"check": False, "check_limit": 0.0, "audit": "sample"}
         return self.plan(
             candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""} | unchecked
         )

@@ -29,6 +29,7 @@ from runner.worker.measure.compile_events import compile_cache_outcome, watch_co
 from runner.worker.measure.forward_passes import ForwardPasses
 from runner.worker.measure.passes import Output, PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
+from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.optimizations.order import change_execution, change_model, make_attention
@@ -87,15 +88,16 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
         gc.collect()
         device.release_cache()
 
+    recorder = check.start_recording()
     peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
-        output = _time_repeats(pipeline, workload, timeline, peers, traffic, folder)
+        output, spoilt = _time_repeats(pipeline, workload, timeline, peers, recorder, traffic, folder)
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
-        if settings.scope != "forward" and settings.placement != "projected":
+        if settings.placement != "projected":
             with timeline.during("save"):
                 save_output(output, settings, folder, timeline.send)
-    check.finish(pipeline, output)
+    check.finish(pipeline, workload, spoilt)
 
 
 def _require_same_weights(pipeline: Pipeline, peers: Peers) -> None:
@@ -108,10 +110,17 @@ def _require_same_weights(pipeline: Pipeline, peers: Peers) -> None:
 
 
 def _time_repeats(
-    pipeline: Pipeline, workload: Workload, timeline: Timeline, peers: Peers, traffic: Traffic, folder: Path
-) -> Output:
-    settings = workload.settings
-    passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline)
+    pipeline: Pipeline,
+    workload: Workload,
+    timeline: Timeline,
+    peers: Peers,
+    recorder: Recorder | None,
+    traffic: Traffic,
+    folder: Path,
+) -> tuple[Output, list[int]]:
+    """The last repeat's output, and the repeats that gave NaN or infinity."""
+    settings, spoilt = workload.settings, []
+    passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline, recorder)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
             profiled = settings.profile and repeat == settings.repeats - 1
@@ -119,10 +128,14 @@ def _time_repeats(
             peers.start_together()
             traffic.size_bytes = traffic.collectives = 0
             output = passes.timed(repeat, profiler)
+            if not output.is_finite:
+                spoilt.append(repeat)
+            if recorder:
+                recorder.end_repeat(repeat, output.latents, output.video)
             if settings.placement == "projected":
                 facts = {"bytes_per_repeat": traffic.size_bytes, "collectives_per_repeat": traffic.collectives}
                 timeline.send(events.Observed(facts=facts))
-    return output
+    return output, spoilt
 
 
 def _report_model(pipeline: Pipeline, timeline: Timeline) -> None:

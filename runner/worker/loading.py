@@ -4,7 +4,6 @@ import hashlib
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import diffusers
@@ -63,18 +62,6 @@ def load_pipeline(
         return pipeline.to("cpu", silence_dtype_warnings=True)
     move_to_device(pipeline, settings, model, device, rank)
     return pipeline
-
-
-def load_vae(
-    vae_class: Any, settings: Settings, model: Model, device: torch.device, checkpoint: Checkpoint | None
-) -> Any:
-    """The VAE that `load_pipeline` gives, by itself."""
-    dtype = getattr(torch, model.vae_dtype(settings))
-    if checkpoint is None:
-        return build_random(model.components["vae"], dtype, device, sorted(model.components).index("vae")).to(device)
-    has_variant = checkpoint.variant and any(Path(checkpoint.folder, "vae").glob(f"*.{checkpoint.variant}[.-]*"))
-    variant = checkpoint.variant if has_variant else None
-    return vae_class.from_pretrained(checkpoint.folder, subfolder="vae", dtype=dtype, variant=variant).to(device)
 
 
 def left_out_parts(settings: Settings, model: Model) -> tuple[str, ...]:

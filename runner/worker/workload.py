@@ -27,12 +27,14 @@ class Workload:
         if model.arguments:
             self._inputs["fps"] = settings.fps
 
-    def arguments(self, steps: int) -> dict[str, Any]:
+    def arguments(self, steps: int, seed: int | None = None) -> dict[str, Any]:
         arguments = self._inputs | {"num_inference_steps": steps}
         if names := self.model.arguments:
             arguments = {names[setting]: value for setting, value in arguments.items() if setting in names}
         # On the CPU, so that every rank, every device and plain diffusers draw the same noise.
-        return arguments | {"generator": torch.Generator("cpu").manual_seed(self.settings.seed)}
+        return arguments | {
+            "generator": torch.Generator("cpu").manual_seed(self.settings.seed if seed is None else seed)
+        }
 
 
 def _text(settings: Settings, model: Model, device: torch.device) -> dict[str, Any]:

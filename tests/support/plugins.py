@@ -104,6 +104,10 @@ def hang_rank_1(pipeline):
     _at_step(pipeline, FAULT_STEP, stuck_in_a_plugin, rank=1)
 
 
+def hang_the_gpu_of_rank_1(pipeline):
+    _at_step(pipeline, FAULT_STEP, lambda: torch.cuda._sleep(2**42), rank=1)
+
+
 def exhaust_memory(pipeline):
     _at_step(pipeline, FAULT_STEP, lambda: _ask_for_a_petabyte(pipeline))
 

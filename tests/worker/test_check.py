@@ -58,4 +58,4 @@ def test_nan_in_the_timed_repeats_fails_although_the_first_step_is_right(outcome
 
 def test_the_check_says_how_much_of_a_plugin_it_covers(outcomes):
     check = outcomes["wan-harmless_plugin"].check
-    assert (check.verdict, "no more" in check.reason) == ("passed", True)
+    assert (check.verdict, "to the decoder is not judged" in check.reason) == ("passed", True)

@@ -1,69 +1,123 @@
-"""Attention by itself: the first attention module's output, on a sample of the video's rows.
+"""Attention by itself: an early, a middle and a late module, each on the input that it really gets.
 
 Later layers blur an error in attention, and the residual stream dilutes it. Here it stands alone.
 """
 
 import copy
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils._pytree import tree_map_only
 
 from runner.worker.attention.mesh import Mesh
+from runner.worker.check.findings import Finding
+from runner.worker.check.limits import ROUNDING_MARGIN
 from runner.worker.diagnosis.capture import ReplacedSdpa
 from runner.worker.measure.first_step import Stop
+from runner.worker.models.family import Family, Pipeline, transformers_of
 
 _SAMPLED_ROWS = 256
+_VIDEO, _TEXT, _OUTPUT = "hidden_states", "encoder_hidden_states", "output"
+
+# By module: its video and text inputs and its output, on the host.
+Observations = dict[str, dict[str, Tensor]]
 
 
-@dataclass(frozen=True)
-class ExactAttention:
-    """`values` are the float32 output at `rows`. `stock_error` is the stock module's own, in the run's precision."""
+def modules_to_probe(pipeline: Pipeline, family: Family) -> list[str]:
+    """By name, in the order in which they run."""
+    transformer = transformers_of(pipeline)[0]
+    modules, names = family.video_attentions(transformer), {one: name for name, one in transformer.named_modules()}
+    places = sorted({0, len(modules) // 2, len(modules) - 1}) if modules else []
+    return [names[modules[place]] for place in places]
 
-    rows: Tensor
-    values: Tensor
-    stock_error: float
 
-    def error_of(self, output: Tensor) -> float:
-        return _error(output[:, self.rows].float().cpu(), self.values)
+@contextmanager
+def noting_arguments(pipeline: Pipeline, probed: list[str]) -> Iterator[dict[str, Any]]:
+    """Those of the first module's first call, but for the video. Tables and masks are the same in every block."""
+    noted: dict[str, Any] = {}
+
+    def note(module: nn.Module, args: Any, kwargs: Any) -> None:
+        if not noted:
+            noted.update(tree_map_only(Tensor, Tensor.cpu, _by_name(module, args, kwargs) | {_VIDEO: None}))
+
+    with ExitStack() as hooks:
+        for name in probed[:1]:
+            module = transformers_of(pipeline)[0].get_submodule(name)
+            hooks.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
+        yield noted
 
 
 @torch.no_grad()
-def exact_attention(module: nn.Module, run: Callable[[], object]) -> ExactAttention | None:
-    if (seen := _stop_after(module, run)) is None:
-        return None
-    arguments, stock = seen
-    args, kwargs = tree_map_only(Tensor, lambda one: one.float() if one.is_floating_point() else one, arguments)
-    with ReplacedSdpa(_attend_sampled_rows):
-        exact = _video_part(copy.deepcopy(module).float()(*args, **kwargs))
-    rows = exact[0, :, 0].isfinite().nonzero().flatten().cpu()
-    values = exact[:, rows].cpu()
-    return ExactAttention(rows, values, _error(stock[:, rows].float().cpu(), values))
+def observe(pipeline: Pipeline, probed: list[str], run: Callable[[], object], mesh: Mesh | None) -> Observations:
+    """A module that is gone or no longer called, as after a plugin, is left out."""
+    seen: Observations = {}
+    present = dict(transformers_of(pipeline)[0].named_modules())
 
+    def whole(share: Tensor) -> Tensor:
+        return (mesh.gather(share, 1) if mesh else share).to("cpu", copy=True)
 
-@torch.no_grad()
-def attention_output(module: nn.Module, run: Callable[[], object], mesh: Mesh | None) -> Tensor | None:
-    """None if the module is no longer called, as when a plugin has replaced it."""
-    if (seen := _stop_after(module, run)) is None:
-        return None
-    return mesh.gather(seen[1], 1) if mesh else seen[1]
+    def note_input(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        given = _by_name(module, args, kwargs)
+        if name not in seen and _VIDEO in given:
+            text = {} if given.get(_TEXT) is None else {_TEXT: given[_TEXT].to("cpu", copy=True)}
+            seen[name] = {_VIDEO: whole(given[_VIDEO])} | text
 
+    def note_output(name: str, module: nn.Module, args: Any, output: Any) -> None:
+        if name in seen and _OUTPUT not in seen[name]:
+            seen[name][_OUTPUT] = whole(_video_part(output))
+        if name == probed[-1]:
+            raise Stop
 
-def _stop_after(module: nn.Module, run: Callable[[], object]) -> tuple[Any, Tensor] | None:
-    seen: list[tuple[Any, Tensor]] = []
-
-    def keep(_: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        seen.append(((args, kwargs), _video_part(output)))
-        raise Stop
-
-    with module.register_forward_hook(keep, with_kwargs=True), suppress(Stop):
+    with ExitStack() as hooks, suppress(Stop):
+        for name in filter(present.__contains__, probed):
+            # Outside any hooks that a plugin has put there.
+            before = present[name].register_forward_pre_hook(partial(note_input, name), with_kwargs=True, prepend=True)
+            hooks.enter_context(before)
+            hooks.enter_context(present[name].register_forward_hook(partial(note_output, name)))
         run()
-    return seen.pop() if seen else None
+    return {name: tensors for name, tensors in seen.items() if _OUTPUT in tensors}
+
+
+@torch.no_grad()
+def judge_attention(
+    stock: Pipeline, seen: Observations, arguments: dict[str, Any], limit: float, device: torch.device
+) -> Iterator[Finding]:
+    """Against the stock module in float32, on a sample of the video's rows."""
+    for name, tensors in seen.items():
+        given = arguments | {_VIDEO: tensors[_VIDEO]}
+        if _TEXT in tensors and given.get(_TEXT) is not None:
+            # Rows that were trimmed away are masked.
+            given[_TEXT] = pad(tensors[_TEXT], (0, 0, 0, given[_TEXT].shape[1] - tensors[_TEXT].shape[1]))
+        given = tree_map_only(Tensor, lambda one: one.to(device), given)
+        module = copy.deepcopy(transformers_of(stock)[0].get_submodule(name)).to(device)
+        try:
+            with ReplacedSdpa(_attend_sampled_rows):
+                rounded = _video_part(module(**given))
+                exact = _video_part(module.float()(**tree_map_only(Tensor, _in_float32, given)))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            continue  # A plugin has given it other tokens than stock's tables are for.
+        rows = exact[0, :, 0].isfinite().nonzero().flatten()
+        if len(rows):
+            noise = _error(rounded[:, rows], exact[:, rows])
+            error = _error(tensors[_OUTPUT].to(device)[:, rows], exact[:, rows])
+            yield Finding("attention", error, max(limit, ROUNDING_MARGIN * noise), f"in {name}", noise)
+
+
+def _by_name(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    names = list(inspect.signature(type(module).forward).parameters)[1:]
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def _in_float32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _video_part(output: Tensor | tuple[Tensor, ...]) -> Tensor:
@@ -83,4 +137,4 @@ def _attend_sampled_rows(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
 def _error(values: Tensor, exact: Tensor) -> float:
     """Relative to how the rows differ from each other: what they share comes out right whatever attention does."""
     spread = exact - exact.mean(1, keepdim=True) if exact.shape[1] > 1 else exact
-    return float((values - exact).norm() / spread.norm())
+    return float((values.float() - exact).norm() / spread.norm())

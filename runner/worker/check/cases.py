@@ -1,4 +1,4 @@
-"""The inputs of the output check: two first steps of the pipeline that no timed pass has seen."""
+"""The check's own inputs: a first step with a prompt, noise and timestep that no timed pass has seen."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -46,11 +46,12 @@ class Case:
 
 
 def make_cases(settings: Settings, model: Model, device: torch.device) -> list[Case]:
-    """The second swaps the prompts of the first, so that a model that compiles for each length needs no more graphs."""
+    """One for each transformer. The second swaps the prompts of the first, so that it needs no graph of its own."""
     cases = []
-    for index, (prompt, negative_prompt) in enumerate((_PROMPTS, _PROMPTS[::-1])):
+    for index, late in enumerate([False, True] if model.has_two_transformers else [True]):
+        prompt, negative_prompt = _PROMPTS[::-1] if index else _PROMPTS
         changed = replace(settings, prompt=prompt, negative_prompt=negative_prompt, seed=settings.seed + 1 + index)
-        cases.append(Case(Workload(changed, model, device), late=index == 1))
+        cases.append(Case(Workload(changed, model, device), late))
     return cases
 
 

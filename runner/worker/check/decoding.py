@@ -1,34 +1,48 @@
-"""The configured decoder against a stock one, on the latents of the last timed repeat."""
+"""Gets the stock decoder through a video that it has no room for, and compares frames."""
 
+import math
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from diffusers import AutoencoderKLWan
 from torch import Tensor
 
-from runner.settings.plan import Plan
-from runner.worker.loading import Checkpoint, load_vae
-from runner.worker.measure.passes import DecodeCall
+from runner.worker.check.room import Room
+from runner.worker.optimizations.decoder_strips import in_strips
+from runner.worker.patching import patched
+
+# A prime, so that a run's own strips are unlikely to have the same borders.
+_STRIPS = 7
 
 
-@torch.no_grad()
-def decode_error(
-    vae: Any, call: DecodeCall, plan: Plan, device: torch.device, checkpoint: Checkpoint | None
-) -> float | None:
-    """Root mean square error of the frames, on a scale of 0 to 1. None if the stock decoder does not fit."""
-    frames = _decode(vae, call, device)
-    try:
-        # Loaded anew, because a copy kept from the start would have counted in the run's memory.
-        stock = load_vae(type(vae), plan.actual, plan.model, device, checkpoint)
-        if plan.actual.vae_tiling:
-            stock.enable_tiling()
-        expected = _decode(stock, call, device)
-    except torch.OutOfMemoryError:
-        return None
-    return float((frames - expected).square().mean().sqrt())
+class DecodeTooLarge(Exception):
+    pass
 
 
-def _decode(vae: Any, call: DecodeCall, device: torch.device) -> Tensor:
-    torch.manual_seed(0)  # Some decoders add noise.
-    args, kwargs = call.on(device)
-    frames: Tensor = vae.decode(*args, **kwargs)[0]
-    return frames.float().clamp(-1, 1).cpu() / 2
+def making_room_to_decode(vae: Any, room: Room) -> AbstractContextManager[None]:
+    """First the transformers leave the card. If that is not enough, Wan's decoder runs in strips."""
+    whole = vae.decode
+    ways = [whole, in_strips(vae, whole, lambda _: _STRIPS)] if isinstance(vae, AutoencoderKLWan) else [whole]
+
+    def decode(*args: Any, **kwargs: Any) -> Any:
+        for way in ways:
+            room.clear()
+            try:
+                return room.attempt(lambda: way(*args, **kwargs))  # noqa: B023
+            except torch.OutOfMemoryError:
+                continue
+        raise DecodeTooLarge
+
+    return patched(vae, "decode", decode)
+
+
+def frames_error(ours: Tensor, expected: Tensor) -> float:
+    """Root mean square, on a scale of 0 to 1. A frame at a time, because the card may be nearly full."""
+    if ours.shape != expected.shape:
+        return math.inf
+    squares = [
+        (frame.to(other.device).float() - other.float()).square().mean()
+        for frame, other in zip(ours, expected, strict=True)
+    ]
+    return float(torch.stack(squares).mean().sqrt())

@@ -1,26 +1,32 @@
-"""The output check's three parts, around the options and the timed repeats. Rank 0 judges; all ranks take part."""
+"""The output check's parts, around the options and the timed repeats. Rank 0 judges; all ranks take part."""
 
 import gc
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import torch
+from torch import Tensor
 
 from runner import events
 from runner.settings.plan import Plan
 from runner.worker.attention.mesh import Mesh
-from runner.worker.check.attention_probe import attention_output
+from runner.worker.check import repeatability
+from runner.worker.check.attention_probe import Observations, modules_to_probe, observe
+from runner.worker.check.audit import Audit, Evidence, audit, describe_scheduler
 from runner.worker.check.cases import make_cases, predictions
-from runner.worker.check.decoding import decode_error
+from runner.worker.check.findings import judge_passes
+from runner.worker.check.limits import limits_for
+from runner.worker.check.pristine import Pristine
 from runner.worker.check.reference import Reference, take_reference
 from runner.worker.check.room import Room
-from runner.worker.check.verdict import Findings, judge
+from runner.worker.check.verdict import as_measure, judge, nearest_to_failing
 from runner.worker.loading import Checkpoint
 from runner.worker.measure.flops import counting_flops
-from runner.worker.measure.passes import Output
+from runner.worker.measure.recording import Recorder, bytes_in
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models import FAMILIES
-from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.models.family import Pipeline, models_of
 from runner.worker.peers import Peers
+from runner.worker.workload import Workload
 
 # The check's prompts may need graphs of their own, and must not fall back to eager for lack of room.
 _RECOMPILE_LIMIT = 64
@@ -30,11 +36,13 @@ class OutputCheck:
     """It keeps nothing on the device between its parts, so it adds nothing to the timed repeats' memory."""
 
     def __init__(self, plan: Plan, timeline: Timeline, peers: Peers, checkpoint: Checkpoint | None) -> None:
-        self._peers, self._checkpoint = peers, checkpoint
-        self._plan, self._settings, self._model, self._timeline = plan, plan.actual, plan.model, timeline
-        self._device = timeline.device.torch
+        self._plan, self._settings, self._model = plan, plan.actual, plan.model
+        self._timeline, self._peers, self._checkpoint = timeline, peers, checkpoint
+        self._device, self._limits = timeline.device.torch, limits_for(plan)
         self._reference: Reference | None = None
-        self._attention_error: float | None = None
+        self._recorder: Recorder | None = None
+        self._probed: list[str] = []
+        self._attention: Observations = {}
         self._obstacle = "" if plan.actual.check else "The check was turned off."
         if plan.actual.placement == "projected":
             self._obstacle = "A projection computes one rank's share, so it has no output to check."
@@ -44,49 +52,108 @@ class OutputCheck:
         if self._settings.placement == "projected" or (not self._settings.check and self._settings.scope != "forward"):
             return
         with self._timeline.during("reference"):
+            self._stock_scheduler = type(pipeline.scheduler)
+            self._probed = modules_to_probe(pipeline, FAMILIES[self._model.family])
             if self._timeline.rank == 0 and not self._stock_fits(pipeline):
                 self._obstacle = self._obstacle or "The stock transformer does not fit in this device's memory."
+            self._pristine = Pristine(with_libraries=bool(self._reference) and self._settings.has_own_code)
             self._obstacle = self._peers.exchange(self._obstacle)[0]
 
     def probe_attention(self, pipeline: Pipeline, mesh: Mesh | None) -> None:
-        """Before compilation and graphs, which would hide the module from a hook."""
-        module = FAMILIES[self._model.family].first_attention(transformers_of(pipeline)[0])
-        if self._obstacle or module is None:
+        """Before compilation and graphs, which would hide the modules from a hook."""
+        if self._obstacle or not self._probed:
             return
         # A plugin may have compiled the model itself. FlexAttention has no usable eager form.
         is_flex = self._settings.attention_provider == "flex"
-        with self._timeline.during("reference"), nullcontext() if is_flex else torch.compiler.set_stance("force_eager"):
-            case = make_cases(self._settings, self._model, self._device)[0]
-            with Room(pipeline, self._device):
-                output = attention_output(module, lambda: case.run(pipeline), mesh)
-            exact = self._reference.attention if self._reference else None
-            if exact and output is not None and len(output) == len(exact.values):
-                self._attention_error = exact.error_of(output)
+        case = make_cases(self._settings, self._model, self._device)[0]
+        with (
+            self._timeline.during("reference"),
+            nullcontext() if is_flex else torch.compiler.set_stance("force_eager"),
+            # Uncompiled, it needs more memory than the run will. One rank of several cannot give up by itself.
+            nullcontext() if mesh else suppress(torch.OutOfMemoryError),
+            Room(pipeline, self._device),
+        ):
+            seen = observe(pipeline, self._probed, lambda: case.run(pipeline), mesh)
+            self._attention = seen if self._reference else {}
 
-    def finish(self, pipeline: Pipeline, output: Output) -> None:
+    def start_recording(self) -> Recorder | None:
+        if self._reference is None:
+            return None
+        self._timeline.host_bytes_of_the_check = bytes_in([self._attention, list(vars(self._reference).values())])
+        # Each pass's output, and in float32 at most the guided prediction and the latents before and after.
+        passes = self._reference.predictions[0]
+        step_bytes = passes.numel() * getattr(torch, self._settings.dtype).itemsize + 3 * passes[0].nbytes
+        self._recorder = Recorder(self._settings, self._timeline, self._stock_scheduler, step_bytes)
+        return self._recorder
+
+    def finish(self, pipeline: Pipeline, workload: Workload, spoilt_repeats: list[int]) -> None:
+        """The pipeline is of no use afterwards. `spoilt_repeats` gave NaN or infinity."""
         outcome = events.Checked("unchecked", self._obstacle)
+        if spoilt_repeats and self._settings.placement != "projected":
+            outcome = events.Checked("failed", _describe_spoilt(spoilt_repeats))
         self._peers.meet()
         if not self._obstacle:
-            with self._timeline.during("check"), torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
-                cases = make_cases(self._settings, self._model, self._device)
-                configured = [predictions(case.run(pipeline)) for case in cases]
-                if self._reference:
-                    call = output.decode_call
-                    decoding = (
-                        decode_error(pipeline.vae, call, self._plan, self._device, self._checkpoint) if call else None
-                    )
-                    outcome = judge(
-                        self._plan, self._reference, Findings(configured, self._attention_error, decoding, output)
-                    )
+            with self._timeline.during("check"):
+                with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+                    cases = make_cases(self._settings, self._model, self._device)
+                    unseen = [predictions(case.run(pipeline)) for case in cases]
+                    if self._settings.has_own_code and self._settings.scope != "forward":
+                        self._warn_unless_repeatable(pipeline, workload)
+                scheduler = describe_scheduler(pipeline.scheduler)
+                self._discard(pipeline)
+                self._peers.meet()
+                if self._reference and self._recorder:
+                    evidence = Evidence(self._reference, self._attention, self._recorder.trajectories, scheduler)
+                    outcome = self._judge(evidence, unseen, spoilt_repeats)
         if self._timeline.rank == 0:
             self._timeline.send(outcome)
+
+    def _judge(self, evidence: Evidence, unseen: list[Tensor], spoilt_repeats: list[int]) -> events.Checked:
+        reference, on_new_prompts = evidence.reference, Audit()
+        self._pristine.restore()
+        if not all(expected.isfinite().all() for expected in reference.predictions):
+            return events.Checked(
+                "failed", f"The stock transformer itself gives NaN or infinity in {self._settings.dtype}."
+            )
+        for ours, expected, rounding in zip(unseen, reference.predictions, reference.rounding, strict=True):
+            if ours.shape == expected.shape:
+                on_new_prompts.findings += judge_passes(
+                    ours, expected, self._limits.output, rounding.__float__, "on a new prompt"
+                )
+            else:
+                on_new_prompts.gaps.append(
+                    "The plugin changes how often, or with what shapes, the transformer is called."
+                )
+        if spoilt_repeats:
+            measures = list(map(as_measure, nearest_to_failing(on_new_prompts.findings)))
+            return events.Checked("failed", _describe_spoilt(spoilt_repeats), measures)
+        found = audit(self._plan, self._checkpoint, evidence, self._limits, self._timeline.device)
+        found.findings += on_new_prompts.findings
+        found.gaps += on_new_prompts.gaps
+        return judge(self._plan, self._limits, found)
+
+    def _warn_unless_repeatable(self, pipeline: Pipeline, workload: Workload) -> None:
+        last = self._recorder.trajectories[-1] if self._recorder else None
+        count = self._peers.exchange(last and repeatability.steps_to_repeat(last, self._settings))[0]
+        again = repeatability.run_again(pipeline, workload, self._stock_scheduler, count)
+        if last and (difference := repeatability.describe_difference(last.steps, again, self._limits.exact)):
+            self._timeline.send(events.Warned(difference))
+
+    def _discard(self, pipeline: Pipeline) -> None:
+        """Hooks, graphs and plugins all hold on to the modules, so these are emptied and not merely let go."""
+        for module in [module for model in models_of(pipeline).values() for module in model.modules()]:
+            vars(module).clear()
+        if self._settings.records_graphs:
+            torch.compiler.reset()
+        gc.collect()
+        self._timeline.device.release_cache()
 
     def _stock_fits(self, pipeline: Pipeline) -> bool:
         try:
             cases = make_cases(self._settings, self._model, self._device)
             with Room(pipeline, self._device) as room:
                 if self._settings.check:
-                    self._reference = room.attempt(lambda: take_reference(pipeline, cases))
+                    self._reference = room.attempt(lambda: take_reference(pipeline, cases, self._probed))
                     flops = self._reference.flops_per_step
                 else:
                     with counting_flops(pipeline) as counts:
@@ -98,3 +165,7 @@ class OutputCheck:
             gc.collect()  # A step that was ended by an exception leaves its tensors in a cycle.
         self._timeline.send(events.Observed(facts={"flops_per_step": flops}))
         return True
+
+
+def _describe_spoilt(repeats: list[int]) -> str:
+    return f"The timed repeats gave NaN or infinity, first in repeat {repeats[0] + 1}."

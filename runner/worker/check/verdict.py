@@ -1,117 +1,80 @@
-"""The limits of the output check, and its verdict. docs/check.md has the measurements behind them."""
+"""From the check's findings to its verdict, which claims only what was looked at."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from torch import Tensor
-
-from runner.events import Checked, Measure, Verdict
+from runner.events import AuditedStep, Checked, Measure
 from runner.settings.plan import Plan
-from runner.settings.schema import Settings
-from runner.worker.check.reference import Reference, relative_error
-from runner.worker.measure.passes import Output
+from runner.worker.check.audit import Audit
+from runner.worker.check.findings import Finding
+from runner.worker.check.limits import Limits
+
+_ORDER = ("output", "attention", "prompt effect", "guidance", "scheduler", "latents", "decode")
+_SUBJECTS = {"guidance": "The guided prediction", "scheduler": "The scheduler's update", "latents": "The latent state"}
 
 
-@dataclass(frozen=True)
-class Limits:
-    output: float
-    attention: float
+def judge(plan: Plan, limits: Limits, found: Audit) -> Checked:
+    settings = plan.actual
+    if found.another_video:
+        if not settings.plugin:
+            return Checked("failed", f"The run differs from stock in its {found.another_video}.")
+        cause = f"The plugin makes another video than stock: it changes the {found.another_video}."
+        return Checked("unchecked", f"{cause} Nothing else was judged.")
+    nearest = nearest_to_failing(found.findings)
+    measures, steps = list(map(as_measure, nearest)), _audited_steps(found.findings)
+    if missed := [one for one in nearest if one.share_of_limit > 1]:
+        return Checked("failed", " ".join(map(_describe_miss, missed)), measures, steps)
+    losses = list(_losses(plan, limits, steps))
+    reason = " ".join(dict.fromkeys([*found.gaps, *losses, *found.remarks, *_not_judged(plan, found)]))
+    return Checked("unchecked" if found.gaps else "lossy" if losses else "passed", reason, measures, steps)
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What the configured pipeline gave. An error is None where it could not be measured."""
-
-    predictions: list[Tensor]
-    attention_error: float | None
-    decode_error: float | None
-    timed_output: Output
+def nearest_to_failing(findings: list[Finding]) -> list[Finding]:
+    """One of each kind. What has no limit counts only if it is no number."""
+    bounded = [one for one in findings if one.limit is not None or one.share_of_limit]
+    kinds = [[one for one in bounded if one.name == name] for name in _ORDER]
+    return [max(kind, key=lambda one: one.share_of_limit) for kind in kinds if kind]
 
 
-_FLOORS = {"float32": Limits(1e-4, 1e-4), "float16": Limits(0.004, 0.005), "bfloat16": Limits(0.03, 0.03)}
-# Other weights may amplify rounding more, so a limit is at least this many times what stock shows on them.
-_ROUNDING_MARGIN = 2
-_LOSSY_LIMITS = {
-    "layerwise_casting": Limits(0.3, 0.5),
-    "quantize": Limits(0.3, 0.3),
-    "fa3_fp8": Limits(0.1, 0.3),
-    "sage": Limits(0.05, 0.1),
-    "tf32": Limits(0.005, 0.01),
-}
-_LOST_PROMPT_EFFECT = 0.75
-# 54 dB is half a level of an 8-bit frame. Where either decoder computes in bfloat16, the limit is 40 dB.
-_DECODE_LIMIT, _BFLOAT16_DECODE_LIMIT = 0.002, 0.01
+def as_measure(finding: Finding) -> Measure:
+    return Measure(finding.name, _finite(finding.error), finding.limit or 1.0, finding.stock)
 
 
-def judge(plan: Plan, reference: Reference, found: Findings) -> Checked:
-    settings, predictions, attention_error = plan.actual, found.predictions, found.attention_error
-    if not all(expected.isfinite().all() for expected in reference.predictions):
-        return Checked("failed", f"The stock transformer itself gives NaN or infinity in {settings.dtype}.")
-    if [one.shape for one in predictions] != [one.shape for one in reference.predictions]:
-        return Checked("unchecked", "The plugin changes how often, or with what shapes, the transformer is called.")
-    lossy = _lossy_settings(settings)
-    measures = list(_measures(settings, lossy, reference, predictions, attention_error))
-    stock_vae_dtype = plan.model.vae_dtype(settings)
-    if found.decode_error is not None:
-        limit = _BFLOAT16_DECODE_LIMIT if "bfloat16" in (settings.vae_dtype, stock_vae_dtype) else _DECODE_LIMIT
-        measures.append(_measure("decode", [found.decode_error], [limit], None))
-    if settings.vae_dtype == "bfloat16" != stock_vae_dtype:
-        lossy.append("vae_dtype")
-    if missed := [one for one in measures if one.error is None or one.error > one.limit]:
-        return Checked("failed", " ".join(map(_describe_miss, missed)), measures)
-    timed = found.timed_output
-    if not all(tensor.isfinite().all() for tensor in (timed.latents, timed.video) if tensor is not None):
-        return Checked("failed", "The timed repeats gave NaN or infinity.", measures)
-    remarks = [f"{name} trades accuracy, and is within its limit." for name in lossy]
-    if settings.check_limit:
-        remarks.append(f"Your code is declared lossy up to check_limit = {settings.check_limit:g}, and is within that.")
-    if settings.step_cache != "none":
-        remarks.append("A step cache is exact on the first step, which is all that is checked. Compare its PSNR.")
-    verdict: Verdict = "lossy" if remarks else "passed"
-    if attention_error is None:
-        remarks.append("Attention could not be probed by itself.")
-    if settings.changes_decoder and found.decode_error is None:
-        remarks.append("The decoder could not be compared with a stock one, which does not fit in memory.")
-    if settings.plugin:
-        remarks.append("This covers what the plugin did to the transformer, and no more.")
-    return Checked(verdict, " ".join(remarks), measures)
+def _audited_steps(findings: list[Finding]) -> list[AuditedStep]:
+    return [AuditedStep(*one.place, _finite(one.error), one.limit) for one in findings if one.place]
 
 
-def _lossy_settings(settings: Settings) -> list[str]:
-    is_on = {
-        "layerwise_casting": settings.layerwise_casting,
-        "quantize": settings.quantize != "none",
-        "fa3_fp8": settings.attention_provider == "fa3_fp8",
-        "sage": settings.attention_provider == "sage",
-        "tf32": settings.tf32 and settings.dtype == "float32",
+def _finite(error: float) -> float | None:
+    return error if math.isfinite(error) else None
+
+
+def _losses(plan: Plan, limits: Limits, steps: list[AuditedStep]) -> Iterator[str]:
+    for name in limits.lossy:
+        yield f"{name} trades accuracy, and is within its limit."
+    if limits.declared:
+        yield f"Your code is declared lossy up to check_limit = {limits.declared:g}, and is within that."
+    if plan.actual.step_cache != "none":
+        worst = max((one.error or 0 for one in steps), default=0)
+        yield f"A step cache has no limit after the first step. Its largest audited error is {worst:.2g}."
+
+
+def _not_judged(plan: Plan, found: Audit) -> Iterator[str]:
+    settings = plan.actual
+    if not any(one.name == "attention" for one in found.findings):
+        yield "Attention could not be probed by itself."
+    unused = {
+        "encoders": plan.model.makes_up_inputs(settings),
+        "scheduler": settings.scope == "forward",
+        "decoder": settings.scope != "pipeline",
     }
-    return [name for name in _LOSSY_LIMITS if is_on[name]]
+    if settings.plugin and (parts := [name for name, is_unused in unused.items() if is_unused]):
+        yield f"What the plugin does to the {' or the '.join(parts)} is not judged: this run has no use for that."
 
 
-def _measures(
-    settings: Settings, lossy: list[str], reference: Reference, predictions: list[Tensor], attention_error: float | None
-) -> Iterator[Measure]:
-    allowed = [_FLOORS[settings.dtype], *(_LOSSY_LIMITS[name] for name in lossy)]
-    allowed.append(Limits(settings.check_limit, settings.check_limit))
-    pairs = list(zip(predictions, reference.predictions, strict=True))
-    errors = [relative_error(row, expected) for ours, stock in pairs for row, expected in zip(ours, stock, strict=True)]
-    yield _measure("output", errors, [limits.output for limits in allowed], reference.rounding)
-    if reference.attention and attention_error is not None:
-        limits = [limits.attention for limits in allowed]
-        yield _measure("attention", [attention_error], limits, reference.attention.stock_error)
-    # The prompt may move the output by less than the limit. If it is ignored, both guidance passes agree.
-    effects = [(ours.diff(dim=0).norm(), stock.diff(dim=0).norm()) for ours, stock in pairs if len(stock) == 2]
-    if lost := [float((1 - ours / stock).clamp(min=0)) for ours, stock in effects if stock > 0]:
-        yield _measure("prompt effect", lost, [_LOST_PROMPT_EFFECT], None)
-
-
-def _measure(name: str, errors: list[float], limits: list[float], stock: float | None) -> Measure:
-    error = max(errors) if all(map(math.isfinite, errors)) else None
-    return Measure(name, error, max(*limits, _ROUNDING_MARGIN * (stock or 0)), stock)
-
-
-def _describe_miss(measure: Measure) -> str:
-    if measure.error is None:
-        return f"The {measure.name} has NaN or infinity."
-    return f"The {measure.name} is off by {measure.error:.2g}, and the limit is {measure.limit:.2g}."
+def _describe_miss(finding: Finding) -> str:
+    subject = _SUBJECTS.get(finding.name, f"The {finding.name}")
+    if math.isnan(finding.error):
+        return f"{subject} has NaN or infinity {finding.where}."
+    if math.isinf(finding.error):
+        return f"{subject} has another shape than stock's, or infinity, {finding.where}."
+    return f"{subject} is off by {finding.error:.2g} {finding.where}, and the limit is {finding.limit:.2g}."

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from torch import Tensor
 
 from runner.worker.models.family import Pipeline, Transformer, transformers_of
+from runner.worker.optimizations.plugin import begin_pass
 from runner.worker.patching import patched
 from runner.worker.workload import Workload
 
@@ -22,6 +23,16 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     output: Tensor | None = None
+
+    @property
+    def latents(self) -> Tensor:
+        latents: Tensor = self.args[0] if self.args else self.kwargs["hidden_states"]
+        return latents
+
+    def with_latents(self, latents: Tensor) -> "Call":
+        if self.args:
+            return Call(self.transformer, (latents, *self.args[1:]), self.kwargs)
+        return Call(self.transformer, (), self.kwargs | {"hidden_states": latents})
 
     def repeat(self) -> Tensor:
         output: Tensor = self.transformer(*self.args, **self.kwargs)[0]
@@ -41,6 +52,7 @@ def first_step(pipeline: Pipeline, workload: Workload) -> list[Call]:
     def stop(*args: Any, **kwargs: Any) -> NoReturn:
         raise Stop
 
+    begin_pass(pipeline)
     with ExitStack() as stack:
         for transformer in transformers_of(pipeline):
             # First in line, so that it sees the inputs before they are split across ranks.

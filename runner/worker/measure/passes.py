@@ -3,18 +3,20 @@
 import gc
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from runner.worker.measure.fresh_inputs import seed_of
 from runner.worker.measure.profiler import StepProfiler
+from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
+from runner.worker.optimizations.plugin import begin_pass
 from runner.worker.out_of_memory import is_out_of_memory
 from runner.worker.patching import handing_over_at, patched
 from runner.worker.workload import Workload
@@ -23,27 +25,18 @@ from runner.worker.workload import Workload
 _EARLY_HANDOVER = 0.99
 
 
-class DecodeCall(NamedTuple):
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def on(self, device: torch.device | str) -> "DecodeCall":
-        moved: DecodeCall = tree_map_only(Tensor, lambda tensor: tensor.to(device), self)
-        return moved
-
-
 @dataclass(frozen=True)
 class Output:
     """On the host, so that one pass adds nothing to the next one's memory. `video` is [frames, 3, H, W] in 0..1."""
 
     latents: Tensor
     video: Tensor | None
-    decode_call: DecodeCall | None = None
+    is_finite: bool
 
 
 class PipelinePasses:
-    def __init__(self, pipeline: Pipeline, workload: Workload, timeline: Timeline) -> None:
-        self._pipeline, self._workload, self._timeline = pipeline, workload, timeline
+    def __init__(self, pipeline: Pipeline, workload: Workload, timeline: Timeline, recorder: Recorder | None) -> None:
+        self._pipeline, self._workload, self._timeline, self._recorder = pipeline, workload, timeline, recorder
         self._decode = workload.settings.scope == "pipeline" and timeline.rank == 0
         self._decode_failure: str | None = None
 
@@ -52,9 +45,10 @@ class PipelinePasses:
         """If the video does not fit, the first repeat is still timed up to its decode, and fails there."""
         if steps := self._workload.settings.warmup_steps:
             with self._timeline.during("warmup"), handing_over_at(self._pipeline, _EARLY_HANDOVER):
+                begin_pass(self._pipeline)
                 warm_up = _Pass(self._timeline, steps, self._decode)
                 try:
-                    warm_up.run(self._pipeline, self._workload)
+                    warm_up.run(self._pipeline, self._workload, seed_of(self._workload.settings, None))
                 except RuntimeError as error:
                     if not (warm_up.has_denoised and is_out_of_memory(error)):
                         raise
@@ -65,8 +59,11 @@ class PipelinePasses:
         yield
 
     def timed(self, repeat: int, profiler: StepProfiler | None) -> Output:
+        begin_pass(self._pipeline)
         steps = self._workload.settings.num_inference_steps
-        output = _TimedPass(self._timeline, steps, self._decode, repeat, profiler).run(self._pipeline, self._workload)
+        with self._recorder.watching(self._pipeline) if self._recorder else nullcontext():
+            timed_pass = _TimedPass(self._timeline, steps, self._decode, repeat, profiler)
+            output = timed_pass.run(self._pipeline, self._workload, seed_of(self._workload.settings, repeat))
         if self._decode_failure is not None:
             self._timeline.begin("decode", repeat)
             raise torch.OutOfMemoryError(self._decode_failure)
@@ -81,7 +78,7 @@ class PipelinePasses:
         self._timeline.device.release_cache()
 
 
-def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
+def after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> AbstractContextManager[None]:
     """Every pipeline calls `scheduler.step` once a step, and not every pipeline has a step callback."""
     step = pipeline.scheduler.step
 
@@ -94,17 +91,6 @@ def _after_each_step(pipeline: Pipeline, notify: Callable[[Tensor], None]) -> Ab
     return patched(pipeline.scheduler, "step", step_and_notify)
 
 
-def _noting_decode(vae: Any, calls: list[DecodeCall]) -> AbstractContextManager[None]:
-    decode = vae.decode
-
-    @wraps(decode)
-    def note_and_decode(*args: Any, **kwargs: Any) -> Any:
-        calls[:] = [DecodeCall(args, kwargs)]
-        return decode(*args, **kwargs)
-
-    return patched(vae, "decode", note_and_decode)
-
-
 class _Pass:
     def __init__(self, timeline: Timeline, steps: int, decode: bool) -> None:
         self.timeline, self.steps, self.decode = timeline, steps, decode
@@ -115,13 +101,11 @@ class _Pass:
     def has_denoised(self) -> bool:
         return self._last_sample is not None
 
-    def run(self, pipeline: Pipeline, workload: Workload) -> Output:
-        arguments = workload.arguments(self.steps) | {"output_type": "pt" if self.decode else "latent"}
-        decoded: list[DecodeCall] = []
+    def run(self, pipeline: Pipeline, workload: Workload, seed: int) -> Output:
+        self._decoder_seed = workload.settings.seed
+        arguments = workload.arguments(self.steps, seed) | {"output_type": "pt" if self.decode else "latent"}
         with ExitStack() as stack:
-            if workload.settings.changes_decoder:
-                stack.enter_context(_noting_decode(pipeline.vae, decoded))
-            stack.enter_context(_after_each_step(pipeline, self._on_step))
+            stack.enter_context(after_each_step(pipeline, self._on_step))
             as_latents = stack.enter_context(workload.family.reading_latents(pipeline, workload.settings))
             for transformer in transformers_of(pipeline):
                 stack.enter_context(transformer.register_forward_pre_hook(self._on_transformer_call))
@@ -131,10 +115,12 @@ class _Pass:
         if self._steps_done != self.steps or self._last_sample is None:
             raise RuntimeError(f"The pipeline made {self._steps_done} scheduler steps where {self.steps} were asked.")
         self.end_decode()
-        if not self.decode:
-            return Output(returned.float().cpu(), None)
-        decode_call = decoded[0].on("cpu") if decoded else None
-        return Output(as_latents(self._last_sample).float().cpu(), returned[0].cpu(), decode_call)
+        latents = (as_latents(self._last_sample) if self.decode else returned).float().cpu()
+        video = returned[0].cpu() if self.decode else None
+        # A NaN in any step is in the last latents. A frame at a time needs no copy of the video.
+        return Output(
+            latents, video, all(part.isfinite().all() for part in (latents, *(() if video is None else video)))
+        )
 
     def _on_transformer_call(self, module: object, args: object) -> None:
         if self._steps_done is None:
@@ -150,6 +136,7 @@ class _Pass:
         if self._steps_done == self.steps:
             self._last_sample = sample
             self.timeline.end_steps()
+            self.timeline.device.seed(self._decoder_seed)  # Some decoders add noise, and the audit needs the same.
             self.end_denoise()
 
     # The warm-up is one phase throughout, so only a timed pass acts at these borders.

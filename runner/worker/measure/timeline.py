@@ -25,6 +25,10 @@ class Timeline:
         self.stage: Phase = "start"
         self.repeat: int | None = None
         self.step: int | None = None
+        # Of the latest pass.
+        self.step_ms: list[float] = []
+        # What the output check holds on the host is no part of the run's figure.
+        self.host_bytes_of_the_check = 0
         self._began = 0.0
         self._last_mark: Mark | None = None
         self._unreported: deque[tuple[int, Mark, Mark, list[tuple[Mark, Mark]]]] = deque()
@@ -59,7 +63,7 @@ class Timeline:
         self.end()
 
     def begin_steps(self) -> None:
-        self.step, self._last_mark = 0, self.device.mark()
+        self.step, self.step_ms, self._last_mark = 0, [], self.device.mark()
 
     def end_step(self) -> None:
         assert self.step is not None and self._last_mark is not None, "a step ended before the transformer was called"
@@ -82,13 +86,14 @@ class Timeline:
 
     def report_finished_steps(self) -> None:
         with self._lock:
-            self._host_peak = max(self._host_peak, self._process.memory_info().rss)
+            self._host_peak = max(self._host_peak, self._process.memory_info().rss - self.host_bytes_of_the_check)
             memory = None
             while self._unreported and self._unreported[0][2].query():
                 memory = memory or self._memory()  # Once for all, because short steps would feel each reading.
                 step, start, end, waits = self._unreported.popleft()
                 wait_ms = sum(began.elapsed_time(ended) for began, ended in waits)
-                self.send(events.StepEnded(self.rank, self.repeat, step, start.elapsed_time(end), memory, wait_ms))
+                self.step_ms.append(start.elapsed_time(end))
+                self.send(events.StepEnded(self.rank, self.repeat, step, self.step_ms[-1], memory, wait_ms))
 
     def _memory(self) -> events.Memory:
         allocated, reserved, footprint = self.device.peak_bytes()

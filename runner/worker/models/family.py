@@ -39,9 +39,9 @@ class Family:
         stacks = [child for child in transformer.children() if isinstance(child, nn.ModuleList)]
         return blocks or [block for stack in stacks for block in stack]
 
-    def first_attention(self, transformer: Transformer) -> nn.Module | None:
-        """The first module that attends over the video. Its output, or the first of them, is the video's."""
-        return None
+    def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
+        """The modules that attend over the video, in order. Each one's output, or the first of them, is the video's."""
+        return []
 
     def streams(self, arguments: dict[str, Any]) -> list[Stream]:
         """The text and image tokens in these arguments of the transformer."""

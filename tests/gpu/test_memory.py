@@ -1,0 +1,54 @@
+"""What keeps a run within a small card."""
+
+import pytest
+import torch
+import transformers
+
+from runner.worker.measure.host_copies import HostCopier
+from runner.worker.residence import fetch_while_running
+from tests.support.program import finish, start
+
+CUDA = torch.device("cuda")
+
+
+@torch.no_grad()
+def test_an_encoder_on_the_host_gives_the_same_output_and_leaves_nothing_on_the_card():
+    encoder = transformers.UMT5EncoderModel(transformers.UMT5Config(vocab_size=64, num_layers=12)).eval()
+    tokens, weights = torch.arange(8)[None], sum(one.nbytes for one in encoder.parameters())
+    expected = encoder.to(CUDA)(tokens.to(CUDA))[0].cpu()
+    fetch_while_running(encoder.cpu(), CUDA)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    assert torch.equal(encoder(tokens)[0].cpu(), expected)
+    assert torch.cuda.memory_allocated() == before < torch.cuda.max_memory_allocated() < before + weights / 6
+
+
+def test_a_copy_to_the_host_has_the_values_from_before_they_were_overwritten():
+    copier, values = HostCopier(CUDA, expected_bytes=2**20), torch.zeros(2**22, device=CUDA)
+    copies = [copier.copy(values.add_(1)) for _ in range(20)]
+    torch.cuda.synchronize()
+    assert [copy.unique().tolist() for copy in copies] == [[step] for step in range(1, 21)]
+
+
+@pytest.mark.parametrize("offload", ["model", "block"])
+def test_the_check_fits_where_only_the_offloaded_run_does(offload):
+    """The weights take 13.7 GiB."""
+    flags = ["--weights=random", "--random_encoders", "--num_frames=5", "--height=128", "--width=128", "--repeats=1"]
+    limit = {"model": "13GiB", "block": "12.5GiB"}[offload]
+    run = start(
+        "--preset=wan_1_3b",
+        *flags,
+        "--num_inference_steps=2",
+        f"--offload={offload}",
+        f"--memory_limit={limit}",
+        "--json",
+    )
+    status, [result], errors = finish(run)
+    assert (status, result["check"]["verdict"]) == (0, "passed"), errors
+
+
+def test_a_run_over_its_limit_says_where_and_what_to_try():
+    flags = ["--weights=random", "--num_frames=9", "--num_inference_steps=1", "--no-check", "--memory_limit=6GB"]
+    status, [result], _ = finish(start("--preset=wan_1_3b", *flags, "--json"))
+    assert (status, result["error"]["phase"]) == (1, "decode")
+    assert result["error"]["message"].startswith("Out of memory under memory_limit = 6GB while decoding. Try --vae_b")
