@@ -15,7 +15,7 @@ from runner.results.state import RunState
 from runner.results.summarize import summarize
 from runner.settings.preflight import preflight
 from runner.settings.presets import load_preset
-from runner.settings.schema import SETTINGS, TECHNIQUES
+from runner.settings.schema import SETTINGS, SIZE_SETTINGS, TECHNIQUES
 from runner.settings.values import as_text, parse_values
 from tests.support.journals import MEMORY, opening_events
 from tests.support.machines import with_gpus
@@ -28,6 +28,8 @@ ANY_VALUE = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(ma
 
 def valid_values(name):
     setting = SETTINGS[name]
+    if name in SIZE_SETTINGS:
+        return st.sampled_from(["9GB", "7.5GiB"])
     by_kind = {bool: st.booleans(), int: st.integers(1, 4), float: st.floats(1, 9), str: st.text(max_size=40)}
     return st.sampled_from(setting.choices) if setting.choices else by_kind[setting.kind]
 

@@ -4,17 +4,17 @@ import sys
 from pathlib import Path
 
 from runner.cli.flags import Parser, spellings
-from runner.cli.output import ExitStatus, print_rich, say
+from runner.cli.output import ExitStatus, print_rich, print_text, say
 from runner.errors import Refusal
 from runner.results.comparison import Comparison
-from runner.results.comparison_report import comparison_report
+from runner.results.comparison_report import comparison_report, overrides
 from runner.results.entry import Entry
 from runner.results.exports.formats import FORMATS, export, format_for, in_format
 from runner.results.gate import describe, rule, worst
 from runner.results.labels import PREFIX, labelled_entries, parse_label
 from runner.results.limits import FLAGS, Limits, number
 from runner.results.pairing import Pairing, pair_up, pairing_report
-from runner.results.store import find_entries, load_history
+from runner.results.store import find_entries, find_newest_entries, load_history
 from runner.results.terminal import draw_report
 
 _RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest rounds), a group id, or label:NAME"
@@ -39,7 +39,7 @@ def main(words: list[str]) -> int:
     _write(subject, "json" if arguments.json else arguments.format, arguments.output)
     rulings = subject.rulings if isinstance(subject, Pairing) else rule(subject)
     if arguments.output or arguments.format or arguments.json or not sys.stdout.isatty():
-        for line in describe(rulings):
+        for line in describe(rulings) + (overrides(subject) if rulings and isinstance(subject, Comparison) else []):
             say(line)
     return _STATUSES[worst(rulings)]
 
@@ -64,15 +64,15 @@ def _find(wanted: list[str], limits: Limits) -> Comparison | Pairing:
         if len(wanted) > 2 or labels[0] == labels[1]:
             raise Refusal("Labels are compared in pairs: give two different ones, and no other run.")
         return pair_up((labels[0], labels[1]), load_history(), limits)
-    entries = [entry for word in wanted for entry in _entries(word)]
+    entries = [entry for word in wanted for entry in _entries(word, is_gated=bool(limits.given))]
     if limits.given and len(entries) < 2:
         raise Refusal(f"{FLAGS[limits.given[0]]} needs two runs or more: the baseline, and what to hold against it.")
     return Comparison(entries, limits)
 
 
-def _entries(wanted: str) -> list[Entry]:
+def _entries(wanted: str, is_gated: bool) -> list[Entry]:
     if not wanted.startswith(PREFIX):
-        return find_entries(wanted)
+        return find_newest_entries(wanted) if is_gated else find_entries(wanted)
     if entries := labelled_entries(parse_label(wanted.removeprefix(PREFIX)), load_history().results):
         return list(entries.values())
     raise Refusal(f"None of the runs that were last asked for under {wanted} has started.")
@@ -83,6 +83,6 @@ def _write(subject: Comparison | Pairing, format_name: str | None, output: Path 
         export(subject, format_name or format_for(output), output.expanduser())
         say(f"Wrote {output}")
     elif format_name or not sys.stdout.isatty():
-        print(in_format(subject, format_name or "md"), end="")
+        print_text(in_format(subject, format_name or "md"))
     else:
         print_rich(draw_report(pairing_report(subject) if isinstance(subject, Pairing) else comparison_report(subject)))

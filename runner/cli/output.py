@@ -3,9 +3,8 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from enum import IntEnum
+from typing import TextIO
 
 import msgspec
 from rich.console import Console, RenderableType
@@ -24,30 +23,39 @@ class ExitStatus(IntEnum):
 
 
 def say(message: str) -> None:
-    with suppress(OSError):  # A terminal that has gone must not cost the run.
-        print(printable(message), file=sys.stderr, flush=True)
+    _write(sys.stderr, printable(message) + "\n")
+
+
+def print_text(text: str) -> None:
+    _write(sys.stdout, text)
 
 
 def print_json(value: object) -> None:
-    with _terminal_may_be_gone():
-        print(msgspec.json.encode(value).decode(), flush=True)
+    print_text(msgspec.json.encode(value).decode() + "\n")
 
 
 def print_rich(renderable: RenderableType) -> None:
-    with _terminal_may_be_gone():
-        Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS).print(renderable)
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS)
+    with console.capture() as drawn:
+        console.print(renderable)
+    print_text(drawn.get())
 
 
-@contextmanager
-def _terminal_may_be_gone() -> Iterator[None]:
+def _write(stream: TextIO, text: str) -> None:
+    """A terminal or a reader that has gone must cost neither the run nor its exit status."""
     try:
-        yield
+        stream.write(text)
+        stream.flush()
     except OSError as error:
-        if error.errno != errno.EIO:
+        if error.errno not in (errno.EIO, errno.EPIPE) and stream is sys.stdout:
             raise
-        discard_output()
+        _discard(stream)
 
 
 def discard_output() -> None:
+    _discard(sys.stdout)
+
+
+def _discard(stream: TextIO) -> None:
     """This also keeps Python from complaining as it exits."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

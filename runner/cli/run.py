@@ -11,7 +11,7 @@ from runner.cli.flags import Parser, add_setting_flags, overrides_from, spelling
 from runner.cli.output import ExitStatus, print_json, say
 from runner.cli.running import report_skipped, run_schedule
 from runner.errors import Refusal
-from runner.results.labels import note_request, parse_label
+from runner.results.labels import note_request, parse_label, request_names
 from runner.results.result import Result
 from runner.results.store import load_history
 from runner.results.text import printable
@@ -78,7 +78,9 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
             planned = Schedule(plans, planned.skipped)
     finally:
         if label and not arguments.dry_run and overrides.get("scope") != "attention" and not nodes.rank:
-            note_request(label, {member.name for member in members} - {run.name for run in finished.values()})
+            asked = {name for one in members for name in request_names(one.name, one.preset.reference)}
+            done = {name for run in finished.values() for name in request_names(run.name, run.preset_reference)}
+            note_request(label, asked - done)
     if arguments.enable_fp32_rope:
         say("--enable_fp32_rope changes nothing: diffusers keeps its rotary tables in float32 already.")
     for notice in dict.fromkeys(notice for plan in planned.plans for notice in plan.notices):

@@ -1,6 +1,7 @@
 """Runs a schedule's plans one after another, whatever becomes of each, and prints what came of them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -41,7 +42,8 @@ def run_schedule(schedule: Schedule, as_json: bool, finished: Mapping[int, Resul
             print_result(result, as_json)
         else:
             say(summary_line(result))
-        if result.status == "cancelled":
+        # Deleting a run's folder ends that run, and not the suite.
+        if result.status == "cancelled" and Path(result.folder).exists():
             break
     if not is_alone and results and results[0].has_all_ranks:
         _compare(results, seated, as_json)

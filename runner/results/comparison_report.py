@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from runner.results.audit_report import audit_table
 from runner.results.comparison import Comparison, Row
 from runner.results.diagnosis_report import diagnosis_sections
+from runner.results.entry import changed_code
 from runner.results.figures import Figure
 from runner.results.gate import describe, rule
 from runner.results.projection import describe_projection
@@ -21,6 +23,7 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         return _diagnoses_report(comparison)
     baseline = comparison.rows[0]
     lead = [*verdicts(comparison), f"Baseline {baseline.name}: {baseline.run.workload}, on {baseline.run.hardware}."]
+    lead += overrides(comparison)
     if any("tiny" in row.run.labels for row in comparison.rows):
         lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
     details = [figure for figure in comparison.figures if not figure.headline]
@@ -30,6 +33,11 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
         *_in_parts("More figures", figure_table(comparison, details)),
+        *(
+            Section(f"{row.name}: error in each audited step", audit_table(row.run.check))
+            for row in comparison.rows
+            if row.run.check.verdict in ("lossy", "failed")
+        ),
         Section("Charts", pictures=list(pictures)),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
@@ -75,6 +83,14 @@ def verdicts(comparison: Comparison) -> list[str]:
     return lines + [f"{name} against {baseline.name}: {text}, which is not measured." for name, text in forecasts]
 
 
+def overrides(comparison: Comparison) -> list[str]:
+    """A run has its preset's name whatever flags it was given, so those are spelt out."""
+    flags = {row.name: row.run.overrides for row in comparison.rows}
+    if len(flags) > 1 and len(shared := set(flags.values())) == 1:
+        return [f"All ran with {one}" for one in shared if one]
+    return [f"{name} ran with {one}" for name, one in flags.items() if one]
+
+
 def headline_table(comparison: Comparison) -> Table:
     figures = [figure for figure in comparison.figures if figure.headline]
     header = ["Run", "Speed-up", "Verdict", "Check", *(figure.heading for figure in figures), "Hardware", "Labels"]
@@ -105,6 +121,9 @@ def remarks(comparison: Comparison) -> list[str]:
             lines.append(f"{row.name}{'' if gain.ratio or gain.projected else ' has no speed-up'}: {gain.note}.")
         if gain and gain.ratio and row.entry.has_other_cards_than(comparison.entries[0]):
             lines.append(f"{row.name} ran on other cards than the baseline. Even those of one model differ in speed.")
+        if outdated := row.entry.outdated:
+            changed = ", ".join(changed_code(outdated[-1], run))
+            lines.append(f"{row.name} leaves out {len(outdated)} of its rounds, from before a change in {changed}.")
         if run.projection:
             lines.append(f"{row.name}: {describe_projection(run.projection)}")
         if row.fidelity.note:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, quantiles, stdev
 
+from runner.results.audit_report import error_by_step
 from runner.results.card_peaks import peak_tflops
 from runner.results.entry import Entry
 from runner.results.result import Result
@@ -88,6 +89,10 @@ def _decoder_psnr(run: Result) -> float | None:
     return -20 * math.log10(error) if error else None
 
 
+def _worst_step_error(entry: Entry) -> float | None:
+    return max((error for _, error in error_by_step(entry)), default=None)
+
+
 def _gpu_seconds(run: Result) -> float | None:
     return run.total_s * len(run.cards) if run.total_s and run.cards and not run.projection else None
 
@@ -110,6 +115,7 @@ FIGURES = (
     Figure("denoise_s", "Denoise", "s", lambda run: run.denoise_s),
     Figure("decode_s", "Decode", "s", lambda run: run.decode_s),
     Figure("decoder_psnr_db", "Decoder against stock", "dB", _decoder_psnr),
+    Figure("worst_step_error", "Worst audited step", "", of_entry=_worst_step_error),
     Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
     Figure("projected_least_step_ms", "Projected step, full overlap", "ms", _projected_ms(0), headline=True),
     Figure("projected_most_step_ms", "Projected step, no overlap", "ms", _projected_ms(1), headline=True),

@@ -11,6 +11,7 @@ from runner.results.fidelity import fidelity
 from runner.results.limits import Limits
 from runner.results.speedup import Speedup, speedup, why_incomparable
 from runner.results.text import gib, number
+from runner.results.uncertainty import MOST_ROUNDS, rounds_to_settle
 
 # The mildest first.
 Outcome = Literal["passed", "inconclusive", "larger", "slower", "failed"]
@@ -41,6 +42,13 @@ def rule(comparison: Comparison) -> list[Ruling]:
 
 def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
     """A neighbour on the GPU is ruled on even where there is no limit."""
+    if limits.given and (failed := [one for one in (baseline, row) if one.entry.has_failed]):
+        yield from (Ruling("failed", _describe_failure(one)) for one in failed)
+        return
+    for one in (baseline, row) if limits.given else ():
+        if one.entry.cut_short:
+            last = one.entry.cut_short[-1]
+            yield Ruling("inconclusive", f"A round of {one.name} is {last.status} ({last.id}). Add --resume to finish.")
     if crowded := [one.name for one in (baseline, row) if one.entry.had_neighbour]:
         cause = f"another process was on the GPU during {' and '.join(crowded)}"
         yield Ruling("inconclusive", f"{row.name} is inconclusive: {cause}. Run again with --wait-idle.")
@@ -52,12 +60,21 @@ def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
         yield from _on_output(row, baseline.entry, limits)
 
 
+def _describe_failure(row: Row) -> str:
+    run = row.run
+    if run.check.verdict == "failed":
+        return f"{row.name} failed its output check ({run.id})."
+    return f"{row.name} did not succeed ({run.id}){f': {run.error.message.splitlines()[0]}' if run.error else '.'}"
+
+
 def _on_speed(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
     """A faster decode must not hide slower denoising, so both are held to the limit."""
     gain = row.speedup
     assert gain is not None
     if gain.ratio is None:
         return Ruling("inconclusive", f"{row.name} cannot be compared: {gain.note}.")
+    if gain.basis == "step":
+        return Ruling("inconclusive", f"{row.name} cannot be compared: the workloads differ in num_inference_steps.")
     gains = {one.basis: one for one in (gain, speedup(baseline, row.entry, "denoise"))}.values()
     if any(one.interval is None for one in gains):
         return Ruling("inconclusive", f"{row.name} has no verdict from one repeat. Use --repeats 3, or --rounds 3.")
@@ -66,9 +83,18 @@ def _on_speed(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
         f"{name} {'changed ' * (not place)}by {change:+.1f}% ({least:+.1f}% to {most:+.1f}%)"
         for place, (name, (change, most, least)) in enumerate(changes.items())
     )
-    is_slower = any(least > allowed_percent for *_, least in changes.values())
-    message = f"{row.name} {'is slower' if is_slower else 'passes'}: its {found}. {allowed_percent:g}% is allowed."
-    return Ruling("slower" if is_slower else "passed", message)
+    found = f"its {found}. {allowed_percent:g}% is allowed"
+    if any(least > allowed_percent for *_, least in changes.values()):
+        return Ruling("slower", f"{row.name} is slower: {found}.")
+    if over := [one for one in gains if _change_percent(one)[0] > allowed_percent]:
+        rounds = min(len(baseline.runs), len(row.entry.runs))
+        needed = min(rounds_to_settle(one.interval or (1, 1), rounds, allowed_percent) for one in over)
+        advice = f"--rounds {needed} would" if needed <= MOST_ROUNDS else f"not even {MOST_ROUNDS} rounds would"
+        return Ruling("inconclusive", f"{row.name} may be slower: {found}. At this noise, {advice} settle it.")
+    if gain.basis != "total":
+        return Ruling("inconclusive", f"{row.name} cannot be compared as a whole: {gain.note}.")
+    hidden = max(0, *(most for _, most, _ in changes.values()))
+    return Ruling("passed", f"{row.name} passes: {found}. The noise could hide a slowdown of up to {hidden:.1f}%.")
 
 
 def _change_percent(gain: Speedup) -> list[float]:
@@ -97,8 +123,7 @@ def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
 def _on_output(row: Row, baseline: Entry, limits: Limits) -> Iterator[Ruling]:
     """Every round is held to the limits."""
     if obstacle := why_incomparable(baseline.lead, row.run):
-        outcome: Outcome = "failed" if "failed" in (row.run.status, row.run.check.verdict) else "inconclusive"
-        yield Ruling(outcome, f"{row.name}'s output is not judged: {obstacle}.")
+        yield Ruling("inconclusive", f"{row.name}'s output is not judged: {obstacle}.")
         return
     scores = [fidelity(baseline.lead, run) for run in row.entry.runs]
     # Each with the sign that makes more of it worse.

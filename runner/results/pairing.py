@@ -13,6 +13,7 @@ from runner.results.report import Report, Section, Table
 from runner.results.speedup import speedup
 from runner.results.store import History
 from runner.results.text import UNKNOWN, gib, number
+from runner.settings.values import canonical
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Pairing:
 
 def pair_up(labels: tuple[str, str], history: History, limits: Limits) -> Pairing:
     before, after = (labelled_entries(label, history.results) for label in labels)
-    pairs = [_pair(labels, (before.get(name), after.get(name)), limits) for name in before | after]
+    pairs = [_pair(name, labels, (before.get(name), after.get(name)), limits) for name in before | after]
     # One of these may be a preset's latest.
     doubts = [
         Ruling("failed", f"The run in {folder} has the label {label}, and cannot be read.")
@@ -59,9 +60,10 @@ def pair_up(labels: tuple[str, str], history: History, limits: Limits) -> Pairin
     return Pairing(labels, pairs, doubts)
 
 
-def _pair(labels: tuple[str, str], sides: tuple[Entry | None, Entry | None], limits: Limits) -> Pair:
+def _pair(key: str, labels: tuple[str, str], sides: tuple[Entry | None, Entry | None], limits: Limits) -> Pair:
     entries = [entry for entry in sides if entry]
-    name, failures = entries[0].lead.name, []
+    name = entries[0].lead.name + key.removeprefix(canonical(entries[0].lead.name))
+    failures = []
     for label, entry in zip(labels, sides, strict=True):
         if entry is None:
             failures.append(Ruling("failed", f"{name} is missing under {label}."))

@@ -8,6 +8,7 @@ import msgspec
 from runner.events import AuditedStep, Diagnosed, Measure, Phase, Profiled, Status, Verdict
 from runner.naming import run_name
 from runner.settings.schema import GRAPHING_MODES
+from runner.settings.values import flags_of, preset_of
 
 # A warning starts with this, and is how a result says that it had a neighbour.
 NEIGHBOUR_WARNING = "Another process was using GPU"
@@ -138,6 +139,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         return run_name(self.preset, self.variant, self.label)
+
+    @property
+    def preset_reference(self) -> str:
+        """Its name or its file, as the command has it. Two files may have one name."""
+        return preset_of(self.command) or self.preset
+
+    @property
+    def overrides(self) -> str:
+        """The flags that changed its preset."""
+        return flags_of(self.command).partition("--nnodes ")[0].strip()
 
     @property
     def family(self) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 
 from runner.events import Card
+from runner.results.audit_report import audit_table
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.entry import Entry
 from runner.results.figures import known_figures
@@ -21,6 +22,7 @@ def run_report(result: Result) -> Report:
     lead = [
         *([describe_failure(result.error), remedy(result.error)] if result.error else []),
         f"{result.workload}, on {result.hardware}, attention {result.effective['attention_provider']}{_link(result)}.",
+        *([f"It ran with {result.overrides}"] if result.overrides else []),
         *([describe_projection(result.projection)] if result.projection else []),
         *([] if result.diagnosis else [describe_check(result.check)]),
     ]
@@ -29,6 +31,7 @@ def run_report(result: Result) -> Report:
     sections = [
         *diagnosis_sections(result),
         Section("", Table(["Figure", "Value"], figures)),
+        Section("Audited steps", audit_table(result.check)),
         Section("GPUs, during the timed repeats", _gpu_table(result)),
         Section("Recompiles", points=_incident_lines(result.recompiles)),
         Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
@@ -70,7 +73,7 @@ def summary_line(result: Result) -> str:
 def describe_check(check: Check) -> str:
     if check.verdict == "failed":
         return "Output check: FAILED. The times are of a wrong result."
-    errors = ", ".join(f"{one.name} error {one.error:.2g} ≤ {one.limit:.2g}" for one in check.measures)
+    errors = ", ".join(f"{one.name} error {one.error or 0:.2g} ≤ {one.limit:.2g}" for one in check.measures)
     return f"Output check: {check.verdict}{f' ({errors})' if errors else ''}. {check.reason}".strip()
 
 

@@ -1,5 +1,6 @@
 """Run folders: making one, reading one, listing them, and finding the one that a user means."""
 
+import re
 import secrets
 import shutil
 from contextlib import suppress
@@ -17,6 +18,7 @@ from runner.results.journal import JOURNAL, JournalReader, NewerFormat, check_fo
 from runner.results.result import Result
 from runner.results.summarize import summarize
 from runner.results.wholeness import check_whole
+from runner.settings.schema import MEASUREMENT, SETTINGS, SOURCE
 from runner.settings.values import canonical
 
 RESULT = "result.json"
@@ -72,7 +74,7 @@ def _open_with_damage(folder: Path) -> tuple[Result, list[str]]:
             reader.catch_up()
             damage += filter(None, [reader.damage])
             result = check_whole(summarize(reader.state, folder))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise Refusal(f"The run in {folder} cannot be read: {'; '.join([*damage, str(error)])}.") from None
     remarks = [f"{problem}. The figures are from what the journal still has." for problem in damage]
     return replace(result, folder=str(folder), label=read_label(folder), warnings=remarks + result.warnings), remarks
@@ -129,7 +131,7 @@ def load_history() -> History:
 
 
 def find_run(wanted: str) -> Result:
-    """`wanted` is a run id, a run folder, a preset (its latest successful run) or the start of an id."""
+    """`wanted` is a run id, a run folder, the start of an id, or a preset: its plainest successful run."""
     for folder in (runs_folder() / wanted, Path(wanted).expanduser() if wanted.startswith("~/") else Path(wanted)):
         if wanted and holds_run(folder):
             return open_run(folder.resolve())
@@ -137,7 +139,7 @@ def find_run(wanted: str) -> Result:
     if of_preset := [result for result in results if canonical(result.preset) == canonical(wanted)]:
         # A diagnosis has no times to compare, so it is meant only if there is nothing else.
         if succeeded := [result for result in of_preset if result.status == "ok"]:
-            return min(succeeded, key=lambda result: (result.diagnosis is not None, not result.has_all_ranks))
+            return min(succeeded, key=lambda result: (not _is_comparable(result), _distance_from_preset(result)))
         raise Refusal(f"{wanted} has no successful run. Its latest is {of_preset[0].id} ({of_preset[0].status}).")
     matches = sorted(folder for folder in run_folders() if wanted and folder.name.startswith(wanted))
     if len(matches) > 1:
@@ -158,6 +160,30 @@ def find_entries(wanted: str) -> list[Entry]:
     if run.group is None or canonical(wanted) != canonical(run.preset):
         return [Entry([run])]
     return into_entries([result for result in results if (result.group, result.slot) == (run.group, run.slot)] or [run])
+
+
+def find_newest_entries(wanted: str) -> list[Entry]:
+    """For a gate, where no older run may stand in: a preset means its newest run, whatever became of that."""
+    history = load_history()
+    named = [run for run in history.results if canonical(run.preset) == canonical(wanted) and _is_comparable(run)]
+    if not named or holds_run(runs_folder() / wanted) or holds_run(Path(wanted)):
+        return find_entries(wanted)
+    newest = named[0]
+    # A run's id starts with its time.
+    if unreadable := [folder for folder in history.unreadable_labels if folder.name[:15] >= newest.id[:15]]:
+        raise Refusal(f"The run in {max(unreadable)} cannot be read, and may be the newest of {wanted}. Give an id.")
+    together = [run for run in named if newest.group and (run.group, run.name) == (newest.group, newest.name)]
+    return into_entries(together[::-1] or [newest])
+
+
+def _is_comparable(run: Result) -> bool:
+    return run.settings["scope"] != "attention" and run.has_all_ranks
+
+
+def _distance_from_preset(run: Result) -> int:
+    """0 without flags, 1 if they only say where and how to measure, and 2 if they change what is measured."""
+    names = [name for name in re.findall(r"(?:^| )--(\w+)", run.overrides) if name in SETTINGS]
+    return max((1 if SETTINGS[name].group in (SOURCE, MEASUREMENT) else 2 for name in names), default=0)
 
 
 def holds_run(folder: Path) -> bool:

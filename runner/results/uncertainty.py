@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, variance
 
 CONFIDENCE = 0.95
+MOST_ROUNDS = 100
 # The standard deviation between processes that is assumed where there is only one.
 PROCESS_NOISE = {"gpu": 0.012, "cpu": 0.1}
 # Two or three rounds can agree by chance far better than the machine repeats itself.
@@ -53,6 +54,20 @@ def ratio_interval(numerator: Estimate, denominator: Estimate) -> tuple[float, f
     margin = math.exp(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(total))
     ratio = numerator.seconds / denominator.seconds
     return ratio / margin, ratio * margin
+
+
+def rounds_to_settle(speedup_interval: tuple[float, float], rounds: int, allowed_percent: float) -> int:
+    """With how many rounds a side the whole interval would be slower than allowed, if its middle and the noise stay."""
+    from scipy.special import stdtrit
+
+    def width(count: int) -> float:
+        """In standard deviations of one process."""
+        return float(stdtrit(2 * count - 2 if count > 1 else math.inf, (1 + CONFIDENCE) / 2)) * math.sqrt(2 / count)
+
+    low, high = map(math.log, speedup_interval)
+    deviation, excess = (high - low) / 2 / width(rounds), -(low + high) / 2 - math.log1p(allowed_percent / 100)
+    more = range(rounds + 1, MOST_ROUNDS + 1)
+    return next((count for count in more if deviation * width(count) < excess), MOST_ROUNDS + 1)
 
 
 def _noise_of_mean(samples: Sequence[float]) -> tuple[float, float]:

@@ -7,9 +7,11 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from runner import events
+from runner.results.card_peaks import peak_tflops
 from runner.results.result import NEIGHBOUR_WARNING
 from runner.results.state import RunState
 from runner.settings.families import DATA_DEPENDENT_CACHES
+from runner.settings.kernels import APPROXIMATE_KERNELS
 from runner.settings.sizes import size_in_bytes, size_text
 
 # A busy card is always at its power cap, so that is no reason.
@@ -26,6 +28,7 @@ def warnings(state: RunState, denoise_s: list[float]) -> list[str]:
         *_compiler(state),
         *_cards(state),
         *_steadiness(denoise_s),
+        *_beyond_the_peak(state, denoise_s),
         *_straggler(state),
         *_nodes(state),
         *_settings(state),
@@ -70,6 +73,21 @@ def _steadiness(seconds: list[float]) -> Iterator[str]:
         yield f"Drift: denoising time changed by {seconds[-1] / seconds[0] - 1:+.0%}, the same way in every repeat."
     elif spread > _SPREAD:
         yield f"High variance: the slowest and the fastest repeat are {spread:.0%} apart in denoising."
+
+
+def _beyond_the_peak(state: RunState, denoise_s: list[float]) -> Iterator[str]:
+    settings, facts, cards = state.settings, state.effective, state.environment.get("devices", [])
+    peaks = [peak_tflops(card, facts["dtype"]) or 0 for card in cards]
+    skips_openly = settings["step_cache"] != "none" or settings.get("check_limit") or settings.get("trim_text")
+    if skips_openly or not (denoise_s and facts.get("flops_per_step") and peaks and all(peaks)):
+        return
+    is_8_bit = settings.get("quantize", "none") != "none" or facts["attention_provider"] in APPROXIMATE_KERNELS
+    peak = sum(peaks) * (2 if is_8_bit else 1)
+    if (achieved := facts["flops_per_step"] * settings["num_inference_steps"] / min(denoise_s) / 1e12) > peak:
+        yield (
+            f"Too fast to be true: stock's work in this time is {achieved:,.0f} TFLOP/s, and the hardware's peak is "
+            f"{peak:,}. Something skips work. If your code means to, declare that with check_limit."
+        )
 
 
 def _straggler(state: RunState) -> Iterator[str]:

@@ -5,6 +5,10 @@ from typing import Any
 import msgspec
 
 from runner.results.result import Result
+from runner.settings.schema import SETTINGS
+
+# Only the types: another version may allow other values.
+_STORED_TYPES: dict[str, Any] = {"gpus": list[int] | str, "env": dict[str, str]}
 
 
 class _Settings(msgspec.Struct):
@@ -48,6 +52,15 @@ class _Effective(msgspec.Struct):
     starts_from_image: bool
     gpus: list[int]
     substituted: list[_Substitution]
+    size: str = ""
+    weights: str = ""
+    placement: str = ""
+    nnodes: int = 1
+    node_rank: int = 0
+    model_class: str = ""
+    parameters: int = 0
+    flops_per_step: int | None = None
+    compile_cache: str | None = None
 
 
 class _Repeats(msgspec.Struct):
@@ -65,6 +78,9 @@ class _Environment(msgspec.Struct):
     devices: list[str] = []
     sources: dict[str, _Source] = {}
     files: dict[str, str] = {}
+    versions: dict[str, str | None] = {}
+    variables: dict[str, str] = {}
+    other_nodes: list[dict[str, Any]] = []
 
 
 class _Whole(msgspec.Struct):
@@ -76,4 +92,10 @@ class _Whole(msgspec.Struct):
 
 def check_whole(result: Result) -> Result:
     msgspec.convert(result, _Whole, from_attributes=True)
+    for name, value in result.settings.items():
+        if name in SETTINGS:
+            try:
+                msgspec.convert(value, _STORED_TYPES.get(name, SETTINGS[name].kind))
+            except msgspec.ValidationError as error:
+                raise ValueError(f"{error} - at `$.settings.{name}`") from None
     return result

@@ -1,6 +1,7 @@
 """What a user is told before a run, and what its result keeps saying."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from runner.settings.catalogue import Model
 from runner.settings.families import DATA_DEPENDENT_CACHES, GENERIC, TRAITS
@@ -86,7 +87,10 @@ def _about_the_checkpoint(actual: Settings, model: Model) -> Iterator[str]:
 
 
 def _about_diffusers(actual: Settings, machine: Machine) -> Iterator[str]:
-    if not (untested := untested_diffusers(machine.versions.get("diffusers"), "diffusers" in machine.origins)):
+    origin = machine.origins.get("diffusers")
+    # `pip install --target` puts a release outside site-packages too.
+    is_checkout = origin and not (origin.folder and any(Path(origin.folder).parent.glob("diffusers-*.dist-info")))
+    if not (untested := untested_diffusers(machine.versions.get("diffusers"), bool(is_checkout))):
         return
     yield untested
     if actual.attention_provider != "stock" and actual.scope != "attention":

@@ -1,5 +1,6 @@
 """Finds and reads preset files."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,10 @@ from runner.settings.values import Values, canonical, parse_values
 DEFAULT_PRESET = "wan_stock"
 MAX_FILE_BYTES = 1_000_000
 MAX_EXTENDS_DEPTH = 32
+MAX_NESTING = 32
+
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+[\w"'-]++[ \t]*+){200}""")
+_TYPOGRAPHIC_QUOTES = re.compile("[\u2018-\u201f\u00ab\u00bb]")
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,35 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise Refusal(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        # The parser's time grows with the square of a key's parts, so a very long key is not given to it.
+        if _LONG_KEY.search(text) or _depth(table := tomllib.loads(text)) > MAX_NESTING:
+            raise RecursionError
+        return table
     except OSError as error:
         raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Refusal(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise Refusal(f"{path} is not valid TOML here: it nests deeper than the limit of {MAX_NESTING}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Refusal(f"{path} is not valid TOML: {error}.{_about_quotes(text, str(error))}") from None
+
+
+def _depth(table: dict[str, Any]) -> int:
+    depth, level = 0, [table]
+    while level:
+        inside = [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
+        depth, level = depth + 1, [item for item in inside if isinstance(item, dict | list)]  # type: ignore[misc]
+    return depth
+
+
+def _about_quotes(text: str, error: str) -> str:
+    """Word processors and chat programs put these in place of straight ones."""
+    place = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    quotes = " ".join(dict.fromkeys(_TYPOGRAPHIC_QUOTES.findall(line)))
+    return f' That line has typographic quotes ({quotes}). Use straight ones (").' if quotes else ""
 
 
 def pop_text(table: dict[str, Any], name: str, path: Path) -> str:

@@ -17,6 +17,7 @@ Values = dict[str, Any]
 
 _SHORT_CHOICES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+_COMMAND = re.compile(r"""python -m runner --preset ((?:'[^']*'|"[^"\\]*"|[^\s'"\\])+) ?(.*)""", re.DOTALL)
 _PATH_SETTINGS = {"cache_dir", "output_file", *FILE_SETTINGS}
 
 
@@ -67,7 +68,11 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
 
 def flags_of(command: str) -> str:
     """What follows the preset in a command from `headless_command`."""
-    return "".join(re.findall(r"""^python -m runner --preset (?:'[^']*'|"[^"]*"|[^ '"])+ (.*)""", command, re.DOTALL))
+    return found[2] if (found := _COMMAND.fullmatch(command)) else ""
+
+
+def preset_of(command: str) -> str:
+    return shlex.split(found[1])[0] if (found := _COMMAND.fullmatch(command)) else ""
 
 
 def _convert(setting: Setting, value: Any) -> Any:

@@ -42,7 +42,9 @@ def take_turn(run_id: str, busy: Collection[str] = ()) -> list[str]:
     """Claims devices that are not `busy`, if it is next. Otherwise returns the runs to wait for, or OTHER_JOBS."""
     with _queue_lock():
         queue = tickets()
-        own = next(ticket for ticket in queue if ticket.run_id == run_id)
+        own = next((ticket for ticket in queue if ticket.run_id == run_id), None)
+        if own is None:
+            raise FileNotFoundError("its place in the queue is gone")
         ahead = [ticket for ticket in queue[: queue.index(own)] if set(ticket.devices) & set(own.devices)]
         taken = {*busy, *(device for ticket in ahead for device in ticket.devices)}
         free, needed = [device for device in own.devices if device not in taken], len(own.devices) - own.spare

@@ -15,7 +15,7 @@ from runner.errors import Refusal
 from runner.events import Event, Status
 from runner.home import write_atomically
 from runner.redaction import redact, secrets_pattern
-from runner.results.journal import JournalWriter
+from runner.results.journal import JOURNAL, JournalWriter
 from runner.results.result import Result
 from runner.results.state import RunState
 from runner.results.store import LABEL, LOG, SETTINGS_FILE, new_run_folder, save_result
@@ -60,18 +60,28 @@ def supervise(plan: Plan, observe: Observer = lambda event, state: None) -> Resu
             journal.append(event := _without_secrets(event, secrets))
             observe(event, state)
 
-        recorder = Recorder(state, record, lambda: bool(signalled) or queue.cancel_requested(folder.name))
+        def is_deleted() -> bool:
+            return not (folder / JOURNAL).exists()
+
+        recorder = Recorder(
+            state, record, lambda: bool(signalled) or queue.cancel_requested(folder.name) or is_deleted()
+        )
         record(opening_event(plan, folder))
         try:
             placed = wait_for_devices(plan, folder.name, recorder)
             status = _execute(placed, folder, recorder) if placed else "cancelled"
         except (OSError, Refusal) as error:
-            record(events.Failed(None, state.lead.phase, f"The supervisor cannot go on: {error}"))
             status = "failed"
+            if not is_deleted():
+                record(events.Failed(None, state.lead.phase, f"The supervisor cannot go on: {error}"))
+        if is_deleted():
+            status = "cancelled"
+            record(events.Failed(None, state.lead.phase, "Its folder was deleted, so nothing is saved."))
         if status == "cancelled" and signalled and (cause := _STOP_SIGNALS[signalled[0]]):
             record(events.Failed(None, state.lead.phase, cause))
         record(events.RunEnded(status=status))
-        result = _saved(replace(summarize(state, folder), label=plan.label))
+        result = replace(summarize(state, folder), label=plan.label)
+        result = result if is_deleted() else _saved(result)
     if signalled and status != "cancelled":
         signal.raise_signal(signalled[0])  # Too late for this run, but it must still stop a suite.
     return result

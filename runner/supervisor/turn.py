@@ -50,7 +50,9 @@ def wait_for_devices(plan: Plan, run_id: str, recorder: Recorder) -> Plan | None
 def _on_claimed_cards(plan: Plan, run_id: str, recorder: Recorder) -> Plan:
     if len(plan.eligible_gpus) == len(plan.gpus):
         return plan
-    [claimed] = [ticket.devices for ticket in queue.tickets() if ticket.run_id == run_id]
+    claimed = [device for ticket in queue.tickets() if ticket.run_id == run_id for device in ticket.devices]
+    if not claimed:
+        raise FileNotFoundError("its place in the queue is gone")
     indices = tuple(index for index, gpu in plan.eligible_gpus.items() if gpu.uuid in claimed)
     recorder.record(events.Observed(facts={"gpus": list(indices)}))
     return plan.on_gpus(indices)

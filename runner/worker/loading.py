@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import diffusers
 import torch
 import transformers
+from accelerate import init_empty_weights
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.utils.hooks import RemovableHandle
@@ -86,7 +87,7 @@ def _random_parts(
 ) -> dict[str, Any]:
     encoders = {} if model.makes_up_inputs(settings) else model.encoders
     parts = make_preprocessors(model) if encoders else {}
-    # The other weights are the same with and without the encoders. Those are drawn first, while the card is empty.
+    # The other weights are the same with and without the encoders.
     seeds = {name: seed for seed, name in enumerate([*sorted(model.components), *sorted(encoders)], _WEIGHT_SEED)}
     for name, part in encoders.items():
         parts[name] = build_encoder(part, dtypes["default"], device, seeds[name], on_host or settings.offload_encoders)
@@ -111,12 +112,20 @@ def build_random(part: Component, dtype: torch.dtype, device: torch.device, seed
 
 
 def build_encoder(part: Component, dtype: torch.dtype, device: torch.device, seed: int, to_host: bool = False) -> Any:
+    """Draws one weight at a time. transformers would need the whole encoder on the device, and its embedding twice."""
     encoder_class = getattr(transformers, part.class_name)
-    torch.manual_seed(seed)
-    with device, _default_dtype(dtype):
+    with init_empty_weights():
         encoder = encoder_class(encoder_class.config_class.from_dict(dict(part.config)))
+    torch.manual_seed(seed)
+    weights, resting_on = {}, torch.device("cpu") if to_host else device
+    for name, weight in encoder.state_dict().items():
+        drawn = torch.full(weight.shape, float(not name.endswith("bias")), dtype=dtype, device=device)
+        # Half of the usual spread, because T5 does not scale its attention scores.
+        weights[name] = (drawn.normal_(std=drawn[0].numel() ** -0.5 / 2) if drawn.ndim > 1 else drawn).to(resting_on)
+    encoder.load_state_dict(weights, assign=True)
+    encoder.tie_weights()
     _set_precisions(encoder, dtype, set(encoder._keep_in_fp32_modules or ()) if dtype == torch.float16 else set())
-    return encoder.to("cpu" if to_host else device).eval()
+    return encoder.to(resting_on).eval()
 
 
 def _set_precisions(module: nn.Module, dtype: torch.dtype, kept_in_float32: set[str]) -> None:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from runner.results.text import gib
 from tests.benchmarks.running import run_preset
+from tests.support.late_faults import shortcut
 from tests.support.wrong_outputs import fault
 
 SHARED = ("--placement", "shared")
@@ -27,6 +28,10 @@ RUNS = {
     "fault: NaN": ("wan_flash", ("--plugin", fault("one_nan")), 22),
     "fault: LTX mask ignored": ("ltx_stock", ("--plugin", fault("ignore_the_mask")), 30),
     "fault: Hunyuan mask ignored": ("hunyuan_stock", (*SHORT, "--plugin", fault("ignore_the_mask")), 24),
+    **{
+        f"late fault: {name}": ("wan_stock", ("--num_inference_steps", 3, "--plugin", shortcut(name)), 24)
+        for name in ("stale_last_block", "same_text_late", "stored_keys_and_values")
+    },
     "wan_a14b": ("wan_a14b", DECODED, BUDGET_GIB),
     "wan_i2v": ("wan_i2v", DECODED, 48),
     "vace_stock": ("vace_stock", DECODED, 20),

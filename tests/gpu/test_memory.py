@@ -34,7 +34,7 @@ def test_a_copy_to_the_host_has_the_values_from_before_they_were_overwritten():
 def test_the_check_fits_where_only_the_offloaded_run_does(offload):
     """The weights take 13.7 GiB."""
     flags = ["--weights=random", "--random_encoders", "--num_frames=5", "--height=128", "--width=128", "--repeats=1"]
-    limit = {"model": "13GiB", "block": "12.5GiB"}[offload]
+    limit = {"model": "12.5GiB", "block": "6GiB"}[offload]
     run = start(
         "--preset=wan_1_3b",
         *flags,

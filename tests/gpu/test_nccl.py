@@ -10,7 +10,7 @@ from runner.results.journal import JournalReader
 from tests.support.faults import processes_in, start_with
 from tests.support.program import finish, start
 
-SHARED = ("--tiny", "--device=cuda", "--placement=shared", "--repeats=1", "--json")
+SHARED = ("--tiny", "--device=cuda", "--placement=shared", "--no-tf32", "--repeats=1", "--json")
 LAYOUTS = {
     "ring": ("wan_ring2",),
     "unified": ("wan_unified4",),

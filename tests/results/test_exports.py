@@ -72,11 +72,12 @@ def test_diffusers_csv_pairs_runs_that_differ_only_in_compilation():
     ("new", "status"),
     [
         ({"step_ms": [1100] * 3}, 3),
-        ({"step_ms": [1045] * 3}, 0),
+        ({"step_ms": [1045] * 3}, 2),
+        ({"step_ms": [1025] * 3}, 0),
         ({"step_ms": [500] * 3}, 0),
         ({"step_ms": [2000]}, 2),
         ({"step_ms": [1000] * 3, "num_frames": 49}, 2),
-        ({"step_ms": [1000] * 3, "status": "failed", "extra": [FAILED]}, 2),
+        ({"step_ms": [1000] * 3, "status": "failed", "extra": [FAILED]}, 1),
     ],
 )
 def test_the_gate_works_on_a_folder_from_elsewhere(capsys, tmp_path, new, status):
@@ -93,3 +94,12 @@ def test_a_preset_selects_all_rounds_of_its_latest_group(capsys):
     row = json.loads(output)["rows"][1]
     assert (status, len(row["ids"]), row["verdict"], row["denoise_s"]) == (3, 3, "slower", pytest.approx(10.45))
     assert "--preset wan_stock --preset wan_eager --num_inference_steps 10" in call(capsys, "compare", "old")[1]
+
+
+def test_a_lossy_runs_error_is_listed_and_drawn_for_each_audited_step(tmp_path, capsys):
+    steps = [events.AuditedStep(0, 0, 0.0, 0.03), events.AuditedStep(0, 6, 0.25, None)]
+    run = stored_run(step_cache="taylorseer", extra=[events.Checked("lossy", "", [], steps)])
+    call(capsys, "compare", stored_run().id, run.id, "--output", tmp_path / "report.md")
+    assert "| 1 | 7 | 0.250 | none |" in (tmp_path / "report.md").read_text()
+    assert (tmp_path / "report-errors.png").stat().st_size > 0
+    assert json.loads(call(capsys, "compare", run.id, "--json")[1])["rows"][0]["worst_step_error"] == 0.25

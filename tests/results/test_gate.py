@@ -2,6 +2,11 @@
 
 import csv
 import json
+import math
+import os
+import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -9,8 +14,10 @@ import msgspec
 import pytest
 
 from runner import events
-from runner.results.labels import note_request
-from runner.results.store import save_result, set_label
+from runner.results.labels import note_request, request_names
+from runner.results.store import find_run, save_result, set_label
+from runner.settings.plan import Seat
+from runner.settings.values import headless_command
 from tests.support.journals import FAILED, MEMORY, gpu_sample, stored_run, with_output
 from tests.support.kernels import kernel
 from tests.support.program import call
@@ -124,3 +131,89 @@ def test_a_refused_run_is_missing_too(capsys):
     assert call(capsys, "--preset=wan_stock", "--tiny", "--height=50", "--label=after")[0] == 2
     assert call(capsys, *LABELS)[0] == 1
     assert "Did you mean after?" in call(capsys, "compare", "label:before", "label:aftr")[2]
+
+
+GATES = [["--fail-if-slower", 3], ["--fail-if-memory", 3], ["--min-psnr", 1], ["--max-latent-error", 1]]
+
+
+@pytest.mark.parametrize("gate", GATES, ids=lambda gate: gate[0])
+@pytest.mark.parametrize("extra", [[], [FAILED]], ids=["crashed", "wrong"])
+@pytest.mark.parametrize("name", ["mine", "wan_stock"])
+def test_a_name_means_its_newest_run_and_a_failed_one_fails_every_gate(capsys, gate, extra, name):
+    with_output(stored_run(), 1, 10), with_output(stored_run(name="mine"), 1, 10)
+    assert call(capsys, "compare", "wan_stock", "mine", *gate)[0] == 0
+    failed = stored_run(name=name, status="failed", extra=extra)
+    status, _, said = call(capsys, "compare", "wan_stock", "mine", *gate)
+    assert (status, failed.id in said) == (1, True)
+    assert call(capsys, "compare", "wan_stock", "mine")[0] == 0
+
+
+def test_an_estimate_over_the_limit_is_inconclusive_until_the_rounds_that_it_names(capsys):
+    def gate(group, rounds):
+        for slot, pace in enumerate([[100, 101, 99], [150, 233, 320]]):
+            for index in range(rounds):
+                stored_run(step_ms=[pace[index % 3]] * 3, scope="denoise", seat=Seat(group, slot, index))
+        return call(capsys, "compare", group, "--fail-if-slower", 60)
+
+    status, _, said = gate("few", 3)
+    needed = int(re.search(r"may be slower.*--rounds (\d+) would settle it", said)[1])
+    assert (status, 3 < needed < 12, gate("more", 3 * math.ceil(needed / 3))[0]) == (2, True, 3)
+
+
+def test_a_pass_says_what_it_could_hide(capsys):
+    status, _, said = call(capsys, "compare", stored_run().id, stored_run().id, "--fail-if-slower", 3)
+    assert (status, "could hide a slowdown of up to 3.4%" in said) == (0, True)
+
+
+@pytest.mark.parametrize("other", [{"num_inference_steps": 16}, {"scope": "denoise"}, {"weights": "random"}])
+def test_a_gate_does_not_pass_a_run_that_did_other_work(capsys, other):
+    assert call(capsys, "compare", stored_run().id, stored_run(**other).id, "--fail-if-slower", 3)[0] == 2
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["two commands", "one command"])
+def test_two_files_with_one_name_both_count(capsys, tmp_path, together):
+    files = [tmp_path / folder / "mine.toml" for folder in "ab"]
+    for file in files:
+        file.parent.mkdir()
+        file.write_text("extends = 'wan_stock'")
+    for label, paces in (("before", [100, 100]), ("after", [200, 100])):
+        for slot, (file, ms) in enumerate(zip(files, paces, strict=True)):
+            if not (together and slot):
+                note_request(label, request_names("mine", str(file)))
+            labelled(label, str(file), [ms] * 3, name="mine", seat=Seat(label, slot) if together else None)
+    status, output, _ = call(capsys, *LABELS, "--fail-if-slower", 5, "--json")
+    pairs = [(pair["name"], pair["gate"]) for pair in json.loads(output)["pairs"]]
+    assert (status, pairs) == (3, [(f"mine ({files[0]})", "slower"), (f"mine ({files[1]})", "passed")])
+
+
+def test_a_reader_that_has_gone_does_not_cost_the_status():
+    reading, writing = os.pipe()
+    os.close(reading)
+    gate = ["compare", stored_run().id, stored_run(step_ms=[200] * 3).id, "--fail-if-slower=3"]
+    assert subprocess.run([sys.executable, "-m", "runner", *gate], stdout=writing, stderr=writing).returncode == 3
+    os.close(writing)
+
+
+def test_a_name_prefers_the_plainest_run_and_shows_its_flags(capsys):
+    def run_with(**settings):
+        return changed(stored_run(**settings), command=headless_command("wan_stock", settings))
+
+    quantised = run_with(weights="random", quantize="fp8")
+    for command in ("show", "compare"):
+        assert "ran with --weights random --quantize fp8" in call(capsys, command, "wan_stock")[1]
+    drawn, _ = run_with(weights="random"), run_with(fuse_qkv=True)
+    assert (quantised.id != drawn.id, find_run("wan_stock").id) == (True, drawn.id)
+    plain, _ = run_with(), run_with(weights="random")
+    assert find_run("wan_stock").id == plain.id
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "values"),
+    [("files", "plugin", ["a" * 64, "b" * 64]), ("versions", "torch", ["2.11", "2.13"])],
+)
+def test_rounds_from_before_a_change_of_code_are_not_averaged_in(capsys, part, name, values):
+    for index, ms in enumerate([100, 200, 200]):
+        run = stored_run(step_ms=[ms] * 3, seat=Seat("group", 0, index))
+        changed(run, environment=run.environment | {part: {name: values[ms == 200]}})
+    assert json.loads(call(capsys, "compare", "wan_stock", "--json")[1])["rows"][0]["median_step_ms"] == 200
+    assert f"leaves out 1 of its rounds, from before a change in {name}" in call(capsys, "compare", "wan_stock")[1]

@@ -1,14 +1,20 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 
 from runner.errors import Refusal
 from runner.home import write_atomically
+from runner.results.exports.formats import in_format
+from runner.results.exports.markdown import to_markdown
+from runner.results.listing import listing_of
+from runner.results.run_report import run_report
 from runner.results.store import find_run, load_history, open_run
-from tests.support.journals import stored_run
+from tests.support.journals import compared, stored_run
 
 
 def test_a_preset_means_its_latest_successful_run():
@@ -83,3 +89,29 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_other(tmp_path):
     with pytest.raises(TypeError):
         write_atomically(path, "not bytes")
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+def wrongly_typed(stored, path=()):
+    """Each place in a result, with values that it cannot have."""
+    items = (
+        stored.items() if isinstance(stored, dict) else list(enumerate(stored))[:1] if isinstance(stored, list) else []
+    )
+    for key, value in items:
+        yield from (((*path, key), wrong) for wrong in ("text", [["list"]], None) if type(wrong) is not type(value))
+        yield from wrongly_typed(value, (*path, key))
+
+
+def test_no_wrong_type_in_a_result_ends_in_a_traceback_or_hides_another_run(tmp_path):
+    other = stored_run()
+    source = min(Path(__file__).with_name("format_1").iterdir())
+    text, opened = (source / "result.json").read_text(), 0
+    for (*parents, key), wrong in wrongly_typed(json.loads(text)):
+        reduce(getitem, parents, stored := json.loads(text))[key] = wrong
+        (folder := Path(other.folder).with_name("edited")).mkdir(exist_ok=True)
+        (folder / "result.json").write_text(json.dumps(stored))
+        history = load_history()
+        assert (other in history.results, len(history.results) + len(history.problems)) == (True, 2)
+        for run in [run for run in history.results if run != other]:
+            opened += 1
+            to_markdown(run_report(run)), in_format(compared(open_run(source), run), "md"), listing_of(run)
+    assert opened

@@ -50,3 +50,19 @@ def test_the_straggler_is_the_rank_that_waits_least(tmp_path, waits, warned):
             for rank, wait_ms in enumerate(waits):
                 journal.append(events.StepEnded(rank, 0, step, 100, MEMORY, wait_ms))
     assert [warning[:16] for warning in summarize(journal.state, tmp_path).warnings] == warned
+
+
+@pytest.mark.parametrize(
+    ("settings", "step_ms", "is_warned"),
+    [
+        ({}, 1100, False),
+        ({}, 900, True),
+        ({"quantize": "fp8"}, 900, False),
+        ({"quantize": "fp8"}, 400, True),
+        ({"step_cache": "taylorseer"}, 400, False),
+        ({"ulysses_degree": 4}, 400, False),
+    ],
+)
+def test_beating_the_cards_peak_needs_a_declared_reason(settings, step_ms, is_warned):
+    run = stored_run(step_ms=[step_ms] * 3, extra=[events.Observed({"flops_per_step": 10**15})], **settings)
+    assert ["Too fast to be true" in warning for warning in run.warnings] == [True] * is_warned

@@ -95,3 +95,21 @@ def test_an_empty_file_is_refused_and_not_taken_for_the_default_model(tmp_path):
     (tmp_path / "empty.toml").write_text("# nothing\n")
     with pytest.raises(Refusal, match="has no settings"):
         load_preset(str(tmp_path / "empty.toml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env" + ".a" * 2000 + " = 1", "nests deeper than the limit of 32"),
+        ("env" + ".a" * 400_000 + " = 1", "nests deeper than the limit of 32"),
+        ("env = " + ("{" + "a." * 90 + "a = ") * 30 + "1" + "}" * 30, "nests deeper than the limit of 32"),
+        ("gpus = " + "[" * 2000 + "]" * 2000, "nests deeper than the limit of 32"),
+        ("seed = 1\nextends = \u201cwan_stock\u201d\n", "line 2.*typographic quotes \\(\u201c \u201d\\)"),
+        ('prompt = "a fox\u201d', "typographic quotes"),
+    ],
+    ids=["dotted", "very dotted", "inline", "lists", "curly quotes", "half curly"],
+)
+def test_deep_nesting_and_typographic_quotes_are_named(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(Refusal, match=message):
+        load_preset(str(tmp_path / "mine.toml"))

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -176,3 +177,17 @@ def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
     result = open_run(folder)
     assert (result.status, len(result.step_ms[0])) == ("cancelled", FAULT_STEP)
     assert "terminal was closed" in result.error.message
+
+
+def test_deleting_the_folder_of_a_queued_or_a_running_run_ends_it(all_gone):
+    running = start_with("stall")
+    first = stalled_run()
+    queued = start(*on_this_device("wan_stock"), "--json")
+    assert wait_until(lambda: f"waiting for {first.id}" in queued.stderr.readline())
+    for supervisor, run in zip((queued, running), load_history().results, strict=True):
+        shutil.rmtree(run.folder)
+        deleted_at = time.time()
+        status, [result], errors = finish(supervisor)
+        assert (status, result["status"], "Traceback" in errors) == (130, "cancelled", False)
+        assert ("folder was deleted" in result["error"]["message"], Path(run.folder).exists()) == (True, False)
+    all_gone(deleted_at)

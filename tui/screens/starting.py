@@ -4,8 +4,9 @@ import asyncio
 from pathlib import Path
 
 from runner.errors import Refusal
-from runner.results.labels import note_request
+from runner.results.labels import note_request, request_names
 from runner.settings.schedule import Schedule
+from runner.settings.values import preset_of
 from runner.supervisor.detached import start_detached
 from tui.model.request import Offer, Request, plan_or_offer
 from tui.model.tuning import split_flags, start_tuning
@@ -48,6 +49,7 @@ async def tune(screen: MainScreen, request: Request) -> None:
 
 def _queue(planned: Schedule) -> list[Path]:
     if label := planned.plans[0].label:
-        runs = [plan.name for plan in planned.plans if plan.actual.scope != "attention"]
+        plans = [plan for plan in planned.plans if plan.actual.scope != "attention"]
+        runs = [name for plan in plans for name in request_names(plan.name, preset_of(plan.command))]
         note_request(label, [*runs, *(one.name for one in planned.skipped)])
     return start_detached(planned.plans)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from runner.events import FRAMES_FILE
+from runner.results.audit_report import error_by_step
 from runner.results.comparison import Comparison, Row
 from runner.results.fidelity import load_array
 from runner.results.report import Picture
@@ -29,6 +30,7 @@ def save_pictures(comparison: Comparison, report_path: Path) -> list[Picture]:
     """A chart for which no run has data is left out."""
     charts: dict[str, tuple[str, Callable[[Comparison, Figure], bool]]] = {
         "steps": ("Step times", _step_times),
+        "errors": ("Error against stock in the audited steps", _step_errors),
         "phases": ("Phases", _phases),
         "speed-memory": ("Speed against memory", _speed_against_memory),
         "frames": ("Frames", _frames),
@@ -65,6 +67,19 @@ def _step_times(comparison: Comparison, figure: Figure) -> bool:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _legend(axes, lines, list(map(_label, rows)))
     return bool(rows)
+
+
+def _step_errors(comparison: Comparison, figure: Figure) -> bool:
+    """As points, because nothing is known of the steps between them."""
+    axes, lines, labels = figure.add_subplot(xlabel="Step", ylabel="Relative error"), [], []
+    for place, row in enumerate(comparison.rows):
+        if points := error_by_step(row.entry):
+            lines += axes.plot(*zip(*points, strict=True), "o", color=f"C{place}", clip_on=False)
+            labels.append(_label(row))
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _legend(axes, lines, labels)
+    return bool(lines)
 
 
 def _phases(comparison: Comparison, figure: Figure) -> bool:

@@ -108,6 +108,7 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "command": run.command,
         "declared_check_limit": run.settings.get("check_limit") or None,
         "gate": worst(rulings) if rulings else None,
+        "overrides": run.overrides,
     }
 
 

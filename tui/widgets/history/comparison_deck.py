@@ -5,6 +5,7 @@ from itertools import cycle
 from rich.console import RenderableType
 from textual.widget import Widget
 
+from runner.results.audit_report import error_by_step
 from runner.results.comparison import Comparison
 from runner.results.run_report import run_report
 from runner.results.terminal import draw_report
@@ -22,10 +23,10 @@ class ComparisonDeck(Deck):
     """A panel is drawn only when it is in view. Where not all runs fit, the baseline stays and the others slide."""
 
     def __init__(self) -> None:
-        self._chart = Chart("overlay")
-        names = ("Figures", "Differs", "Steps", "Phases", "Kernels", "Attention", "Frames")
-        self._pages = {name: ScrollPanel(id=name.lower()) for name in names if name != "Steps"}
-        panels: dict[str, Widget] = {name: self._pages.get(name, self._chart) for name in names}
+        self._charts = {"Steps": Chart("overlay"), "Errors": Chart("errors")}
+        names = ("Figures", "Differs", "Steps", "Errors", "Phases", "Kernels", "Attention", "Frames")
+        self._pages = {name: ScrollPanel(id=name.lower()) for name in names if name not in self._charts}
+        panels: dict[str, Widget] = {name: (self._pages | self._charts)[name] for name in names}
         super().__init__(panels, pinned=["Figures"], id="comparison")
         self._subject: Comparison | RenderableType = ""
         self._drawn: dict[str, object] = {}
@@ -39,6 +40,7 @@ class ComparisonDeck(Deck):
         has = {
             "Differs": len(runs) > 1,
             "Steps": any(run.step_ms for run in runs),
+            "Errors": any(run.check.steps for run in runs),
             "Phases": any(run.total_s for run in runs),
             "Kernels": any(run.profile for run in runs),
             "Attention": len(runs) > 1 and any(run.diagnosis for run in runs),
@@ -63,17 +65,19 @@ class ComparisonDeck(Deck):
                 self._drawn[name] = page.size
                 set_subtitle(page, "")
                 page.show(self._content(name, subject) if isinstance(subject, Comparison) else subject)
-        if isinstance(subject, Comparison) and self._chart.display:
-            series = [
-                Series(
-                    row.name,
-                    step_points([ms for run in row.entry.runs for ms in run.step_ms]),
-                    color,
-                    drawings.letter(place),
-                )
-                for (place, row), color in zip(enumerate(subject.rows), cycle(SERIES_COLORS))
-            ]
-            self._chart.show(series, max(len(one.points) for one in series), "ms")
+        if isinstance(subject, Comparison):
+            self._draw_charts(subject)
+
+    def _draw_charts(self, comparison: Comparison) -> None:
+        times, errors = [], []
+        for (place, row), color in zip(enumerate(comparison.rows), cycle(SERIES_COLORS)):
+            points = step_points([ms for run in row.entry.runs for ms in run.step_ms])
+            times.append(Series(row.name, points, color, drawings.letter(place)))
+            percents = [(step, 100 * error) for step, error in error_by_step(row.entry)]
+            errors.append(Series(row.name, percents, color, drawings.letter(place), joined=False))
+        self._charts["Steps"].show(times, max(len(one.points) for one in times), "ms")
+        steps = max(row.run.settings["num_inference_steps"] for row in comparison.rows)
+        self._charts["Errors"].show(errors, steps, "% from stock, by audited step")
 
     def _content(self, name: str, comparison: Comparison) -> RenderableType:
         page = self._pages[name]

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from runner.events import FRAMES_FILE
 from runner.results.comparison import Comparison
-from runner.results.comparison_report import figure_table, headline_table, legend, remarks, verdicts
+from runner.results.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
 from runner.results.diagnosis_report import diagnosis_sections
 from runner.results.fidelity import load_array
 from runner.results.kernel_classes import CLASSES, ms_a_step
@@ -43,7 +43,7 @@ def figures(comparison: Comparison, places: Sequence[int]) -> RenderableType:
     header = ["", *map(str.__add__, captions(comparison), stars)]
     lead = [plain(line, "bold red" if "FAILED" in line else "bold") for line in verdicts(comparison)]
     doubts = [plain(f"! {remark}", "yellow") for remark in remarks(comparison)]
-    notes = [plain(note, "dim") for note in legend(comparison)]
+    notes = [plain(note, "dim") for note in (*overrides(comparison), *legend(comparison))]
     return Group(
         *lead, _columns(header, headline.rows, places), *doubts, Text(), _columns(header, details.rows, places), *notes
     )
