@@ -73,7 +73,10 @@ def summary_line(result: Result) -> str:
 def describe_check(check: Check) -> str:
     if check.verdict == "failed":
         return "Output check: FAILED. The times are of a wrong result."
-    errors = ", ".join(f"{one.name} error {one.error or 0:.2g} ≤ {one.limit:.2g}" for one in check.measures)
+    parts = [f"{one.name} error {one.error:.2g} ≤ {one.limit:.2g}" for one in check.measures if one.error]
+    if identical := [one.name for one in check.measures if one.error == 0]:
+        parts.append(f"no error in {', '.join(identical)}")
+    errors = ", ".join(parts)
     return f"Output check: {check.verdict}{f' ({errors})' if errors else ''}. {check.reason}".strip()
 
 

@@ -160,9 +160,11 @@ def _read_config(source: _Source, name: str) -> dict[str, Any]:
 @cache
 def _download(source: _Source, name: str) -> Path:
     from huggingface_hub import hf_hub_download  # Late, because it is slow and most runs never ask the hub.
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     model_id, cache_dir, revision = source
     try:
-        return Path(hf_hub_download(model_id, name, cache_dir=cache_dir or None, revision=revision or None))
+        with disable_progress_bars():  # They would be drawn over the dashboard.
+            return Path(hf_hub_download(model_id, name, cache_dir=cache_dir or None, revision=revision or None))
     except (OSError, ValueError) as error:
         raise hub_refusal(model_id, revision, error) from None

@@ -32,6 +32,9 @@ DEPENDENT_SETTINGS: list[tuple[str, Callable[[Any], bool], Sequence[str]]] = [
     ("placement", lambda placement: placement != "projected", ["link_bandwidth"]),
     ("offload", lambda level: level not in ("block", "leaf"), ["offload_stream"]),
     ("offload", lambda level: level != "none", ["offload_encoders"]),
+    # Tiles are another way to cut the video, and each strip's width would need graphs of its own.
+    ("vae_tiling", bool, ["vae_budget"]),
+    ("vae_compile", bool, ["vae_budget"]),
     ("weights", lambda weights: weights == "random", ["weight_variant"]),
     ("weights", lambda weights: weights == "pretrained", ["random_encoders"]),
     ("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ["step_cache_threshold"]),

@@ -38,7 +38,7 @@ def _check_effect(settings: Settings) -> None:
             stated = getattr(settings, dependent)
             if is_off(value) and stated != DEFAULTS[dependent] and not is_own_kernel(dependent, stated):
                 raise Refusal(
-                    f"{dependent} = {as_text(stated)} would do nothing while {name} is {value}. "
+                    f"{dependent} = {as_text(stated)} would do nothing while {name} is {as_text(value)}. "
                     f"Change {name}, or leave {dependent} out."
                 )
 
@@ -108,9 +108,6 @@ def _check_precision(settings: Settings) -> None:
         raise Refusal("quantize = fp8 stores the weights in FP8 already. Use --layerwise_casting false.")
     if settings.vae_compile and settings.vae_fuse:
         raise Refusal("vae_compile and vae_fuse are two ways to fuse the decoder. Use --vae_fuse false for the first.")
-    for other in ("vae_tiling", "vae_compile"):
-        if settings.vae_budget and getattr(settings, other):
-            raise Refusal(f"vae_budget decodes in strips of its own, and cannot go with {other}. Use --vae_budget 0.")
 
 
 def _check_user_code(settings: Settings) -> None:

@@ -50,6 +50,7 @@ def test_the_host_must_hold_a_copy_for_every_rank():
 def test_the_shipped_presets_fit_the_cards_that_they_are_for():
     assert not plan("wan_fast_24gb", "--memory_limit '24 gb'").loads_on_host
     assert plan("wan_a14b").actual.offload_encoders
+    assert [plan("wan_a14b", flags).actual.vae_budget for flags in ("", "--vae_tiling")] == ["22GB", ""]
     assert plan("wan_ulysses4", "--placement shared").actual.offload_encoders
 
 
@@ -68,7 +69,7 @@ def test_a_run_without_encoders_says_what_they_would_add():
         ("wan_stock", "--memory_limit 96GB", "has only 80.0 GiB"),
         ("wan_stock", "--memory_limit lots", "such as 24GB"),
         ("wan_stock", "--vae_budget 1GB", "takes at least 4.9 GiB"),
-        ("wan_stock", "--vae_budget 9GB --vae_tiling", "cannot go with vae_tiling"),
+        ("wan_stock", "--vae_budget 9GB --vae_tiling", "would do nothing while vae_tiling is true"),
         ("cogvideox_stock", "--vae_budget 9GB --no-vae-tiling", "is for Wan's VAE"),
         ("wan_stock", "--random_encoders", "would do nothing while weights is pretrained"),
     ],

@@ -37,7 +37,8 @@ class TopBar(Horizontal):
         parts = []
         if active:
             now = progress(active[0].state)
-            parts = [active[0].name] * (self.size.width >= 100) + [f"{now.steps_done}/{now.steps_total}"]
+            done = f"{now.steps_done}/{now.steps_total}" if now.steps_total else f"{now.share_done:.0%}"
+            parts = [active[0].name] * (self.size.width >= 100) + [done]
             parts += [f"{clock(now.seconds_left)} left"] * bool(now.seconds_left)
             parts += [f"{len(active) - 1} queued"] * (len(active) > 1)
         self.query_one(TextPanel).show(plain("  ".join(parts)))

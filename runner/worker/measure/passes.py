@@ -115,6 +115,8 @@ class _Pass:
         if self._steps_done != self.steps or self._last_sample is None:
             raise RuntimeError(f"The pipeline made {self._steps_done} scheduler steps where {self.steps} were asked.")
         self.end_decode()
+        if workload.settings.placement == "shared":
+            self.timeline.device.release_cache()  # Rank 0 is still decoding, on the same card.
         latents = (as_latents(self._last_sample) if self.decode else returned).float().cpu()
         video = returned[0].cpu() if self.decode else None
         # A NaN in any step is in the last latents. A frame at a time needs no copy of the video.

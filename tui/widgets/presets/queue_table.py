@@ -73,7 +73,7 @@ class QueueTable(RowTable):
             verdict = f", check {state.check.verdict}" if state.check else ""
             return f"{number(state.median_step_ms())} ms a step{verdict}" if now.steps_done else ""
         if state.status == "running":
-            return f"{bar(now.steps_done / max(now.steps_total, 1), 10)} {now.activity}"
+            return f"{bar(now.share_done, 10)} {now.activity}"
         if state.status == "queued" and state.waiting_behind == [queue.OTHER_JOBS]:
             return now.activity
         ahead = [other for other in self._follower.active if other.folder.name in state.waiting_behind]
