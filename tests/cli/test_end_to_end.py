@@ -104,7 +104,8 @@ def test_a_sentencepiece_tokenizer_loads_and_a_broken_ffmpeg_costs_only_the_vide
     with (folder / "tokenizer" / "spiece.model").open("wb") as file:
         words = iter([WORKLOAD["prompt"]])
         SentencePieceTrainer.train(sentence_iterator=words, model_writer=file, vocab_size=26, minloglevel=2, **special)
-    flags = [f"--model_id={folder}", "--dtype=float32", "--num_inference_steps=2", "--repeats=1", "--json"]
+    flags = [f"--{name}={value}" for name, value in WORKLOAD.items()]
+    flags += [f"--model_id={folder}", "--dtype=float32", "--repeats=1", "--json"]
     broken = os.environ | {"IMAGEIO_FFMPEG_EXE": "/bin/false"}
     status, [result], _ = finish(start(*flags, python=installed / "python", env=broken))
     assert (status, result["status"], result["check"]["verdict"]) == (0, "ok", "passed")

@@ -17,7 +17,7 @@ IDLE = {"utilization_percent": 0, "memory_used_bytes": 2**29, "other_processes":
 def jobs(monkeypatch):
     """What other people's jobs change in each card's reading."""
     readings, read_card = {}, nvml.read_card
-    monkeypatch.setattr(nvml, "_ask", lambda *_: None)
+    monkeypatch.setattr(nvml, "ask_nvml", lambda *_: None)
     monkeypatch.setattr(nvml, "open_card", str)
 
     def read(gpu, card):
