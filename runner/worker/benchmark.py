@@ -29,7 +29,6 @@ from runner.worker.measure.compile_events import compile_cache_outcome, watch_co
 from runner.worker.measure.forward_passes import ForwardPasses
 from runner.worker.measure.passes import Output, PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
-from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.optimizations.order import change_execution, change_model, make_attention
@@ -88,16 +87,15 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
         gc.collect()
         device.release_cache()
 
-    recorder = check.start_recording()
     peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
-        output, spoilt = _time_repeats(pipeline, workload, timeline, peers, recorder, traffic, folder)
+        output = _time_repeats(pipeline, workload, timeline, peers, check, traffic, folder)
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
         if settings.placement != "projected":
             with timeline.during("save"):
                 save_output(output, settings, folder, timeline.send)
-    check.finish(pipeline, workload, spoilt)
+    check.finish(pipeline, workload)
 
 
 def _require_same_weights(pipeline: Pipeline, peers: Peers) -> None:
@@ -114,12 +112,11 @@ def _time_repeats(
     workload: Workload,
     timeline: Timeline,
     peers: Peers,
-    recorder: Recorder | None,
+    check: OutputCheck,
     traffic: Traffic,
     folder: Path,
-) -> tuple[Output, list[int]]:
-    """The last repeat's output, and the repeats that gave NaN or infinity."""
-    settings, spoilt = workload.settings, []
+) -> Output:
+    settings, recorder = workload.settings, check.start_recording()
     passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline, recorder)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
@@ -128,14 +125,11 @@ def _time_repeats(
             peers.start_together()
             traffic.size_bytes = traffic.collectives = 0
             output = passes.timed(repeat, profiler)
-            if not output.is_finite:
-                spoilt.append(repeat)
-            if recorder:
-                recorder.end_repeat(repeat, output.latents, output.video)
+            check.end_repeat(repeat, output)
             if settings.placement == "projected":
                 facts = {"bytes_per_repeat": traffic.size_bytes, "collectives_per_repeat": traffic.collectives}
                 timeline.send(events.Observed(facts=facts))
-    return output, spoilt
+    return output
 
 
 def _report_model(pipeline: Pipeline, timeline: Timeline) -> None:

@@ -27,13 +27,14 @@ TABLE = [
     ("block", "first", 1, PARALLEL),
     ("block", "last", 0, ULYSSES),
     ("scheduler", "first", 1, ULYSSES),
+    ("scheduler", "last", 1, PARALLEL),
 ]
 # The measure that must miss, where it is not the transformer's output.
 MEASURES = {"decoder": "decode", "scheduler": "scheduler"}
 PLANTED = {
     f"wan-{place}_{time}_{rank}_{audit}": (
         settings | {"plugin": planted(place, time, rank), "audit": audit, "repeats": 2, "num_inference_steps": 5},
-        "output" if rank else MEASURES.get(place, "output"),
+        "latents" if rank and place == "scheduler" else MEASURES.get(place, "output"),
     )
     for place, time, rank, settings in TABLE
     for audit in (["all"] if time == "middle" else ["all", "sample"])
@@ -81,7 +82,8 @@ CASES = {
 def test_a_planted_fault_fails_by_the_measure_of_its_place(outcomes, name):
     check = outcomes[name].check
     missed = [one.name for one in check.measures if one.error > one.limit]
-    assert (check.verdict, missed[:1]) == ("failed", [PLANTED[name][1]])
+    expected = PLANTED[name][1]
+    assert (check.verdict, missed[-1 if expected == "latents" else 0]) == ("failed", expected)
     assert "new prompt" not in check.reason
 
 

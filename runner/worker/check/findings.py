@@ -60,6 +60,14 @@ def judge_passes(
         yield Finding("prompt effect", 0.0 if lost < 0 else lost, LOST_PROMPT_EFFECT, where)
 
 
+def judge_ranks(by_rank: list[list[list[float]]], limit: float) -> Iterator[Finding]:
+    """Of each repeat's last latents. Only rank 0 is audited, but every rank has a scheduler of its own."""
+    for rank, repeats in enumerate(by_rank[1:], 1):
+        for repeat, (ours, audited) in enumerate(zip(repeats, by_rank[0], strict=True), 1):
+            error = relative_error(torch.tensor(ours), torch.tensor(audited))
+            yield Finding("latents", error, limit, f"on rank {rank} at the end of repeat {repeat}")
+
+
 @torch.no_grad()
 def rounding_noise(call: Call, run: Callable[[Call], Tensor] = Call.repeat) -> float:
     """A change in the last bit of a few inputs makes every later rounding fall anew, as another kernel would."""

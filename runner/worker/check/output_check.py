@@ -13,7 +13,7 @@ from runner.worker.check import repeatability
 from runner.worker.check.attention_probe import Observations, modules_to_probe, observe
 from runner.worker.check.audit import Audit, Evidence, audit, describe_scheduler
 from runner.worker.check.cases import make_cases, predictions
-from runner.worker.check.findings import judge_passes
+from runner.worker.check.findings import judge_passes, judge_ranks
 from runner.worker.check.limits import limits_for
 from runner.worker.check.pristine import Pristine
 from runner.worker.check.reference import Reference, take_reference
@@ -21,6 +21,7 @@ from runner.worker.check.room import Room
 from runner.worker.check.verdict import as_measure, judge, nearest_to_failing
 from runner.worker.loading import Checkpoint
 from runner.worker.measure.flops import counting_flops
+from runner.worker.measure.passes import Output
 from runner.worker.measure.recording import Recorder, bytes_in
 from runner.worker.measure.timeline import Timeline
 from runner.worker.models import FAMILIES
@@ -30,6 +31,7 @@ from runner.worker.workload import Workload
 
 # The check's prompts may need graphs of their own, and must not fall back to eager for lack of room.
 _RECOMPILE_LIMIT = 64
+_VALUES_COMPARED = 250
 
 
 class OutputCheck:
@@ -43,6 +45,8 @@ class OutputCheck:
         self._recorder: Recorder | None = None
         self._probed: list[str] = []
         self._attention: Observations = {}
+        self._spoilt_repeats: list[int] = []
+        self._final_latents: list[list[float]] = []
         self._obstacle = "" if plan.actual.check else "The check was turned off."
         if plan.actual.placement == "projected":
             self._obstacle = "A projection computes one rank's share, so it has no output to check."
@@ -86,12 +90,20 @@ class OutputCheck:
         self._recorder = Recorder(self._settings, self._timeline, self._stock_scheduler, step_bytes)
         return self._recorder
 
-    def finish(self, pipeline: Pipeline, workload: Workload, spoilt_repeats: list[int]) -> None:
-        """The pipeline is of no use afterwards. `spoilt_repeats` gave NaN or infinity."""
+    def end_repeat(self, repeat: int, output: Output) -> None:
+        if not output.is_finite:
+            self._spoilt_repeats.append(repeat)
+        latents = output.latents.flatten()
+        self._final_latents.append(latents[:: max(len(latents) // _VALUES_COMPARED, 1)].nan_to_num().tolist())
+        if self._recorder:
+            self._recorder.end_repeat(repeat, output.latents, output.video)
+
+    def finish(self, pipeline: Pipeline, workload: Workload) -> None:
+        """The pipeline is of no use afterwards."""
         outcome = events.Checked("unchecked", self._obstacle)
-        if spoilt_repeats and self._settings.placement != "projected":
-            outcome = events.Checked("failed", _describe_spoilt(spoilt_repeats))
-        self._peers.meet()
+        if self._spoilt_repeats and self._settings.placement != "projected":
+            outcome = events.Checked("failed", self._describe_spoilt())
+        by_rank = self._peers.exchange(self._final_latents)
         if not self._obstacle:
             with self._timeline.during("check"):
                 with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
@@ -104,11 +116,11 @@ class OutputCheck:
                 self._peers.meet()
                 if self._reference and self._recorder:
                     evidence = Evidence(self._reference, self._attention, self._recorder.trajectories, scheduler)
-                    outcome = self._judge(evidence, unseen, spoilt_repeats)
+                    outcome = self._judge(evidence, unseen, by_rank)
         if self._timeline.rank == 0:
             self._timeline.send(outcome)
 
-    def _judge(self, evidence: Evidence, unseen: list[Tensor], spoilt_repeats: list[int]) -> events.Checked:
+    def _judge(self, evidence: Evidence, unseen: list[Tensor], by_rank: list[list[list[float]]]) -> events.Checked:
         reference, on_new_prompts = evidence.reference, Audit()
         self._pristine.restore()
         if not all(expected.isfinite().all() for expected in reference.predictions):
@@ -124,11 +136,11 @@ class OutputCheck:
                 on_new_prompts.gaps.append(
                     "The plugin changes how often, or with what shapes, the transformer is called."
                 )
-        if spoilt_repeats:
+        if self._spoilt_repeats:
             measures = list(map(as_measure, nearest_to_failing(on_new_prompts.findings)))
-            return events.Checked("failed", _describe_spoilt(spoilt_repeats), measures)
+            return events.Checked("failed", self._describe_spoilt(), measures)
         found = audit(self._plan, self._checkpoint, evidence, self._limits, self._timeline.device)
-        found.findings += on_new_prompts.findings
+        found.findings += [*on_new_prompts.findings, *judge_ranks(by_rank, self._limits.exact)]
         found.gaps += on_new_prompts.gaps
         return judge(self._plan, self._limits, found)
 
@@ -166,6 +178,5 @@ class OutputCheck:
         self._timeline.send(events.Observed(facts={"flops_per_step": flops}))
         return True
 
-
-def _describe_spoilt(repeats: list[int]) -> str:
-    return f"The timed repeats gave NaN or infinity, first in repeat {repeats[0] + 1}."
+    def _describe_spoilt(self) -> str:
+        return f"The timed repeats gave NaN or infinity, first in repeat {self._spoilt_repeats[0] + 1}."
