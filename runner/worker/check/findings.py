@@ -60,12 +60,13 @@ def judge_passes(
         yield Finding("prompt effect", 0.0 if lost < 0 else lost, LOST_PROMPT_EFFECT, where)
 
 
-def judge_ranks(by_rank: list[list[list[float]]], limit: float) -> Iterator[Finding]:
-    """Of each repeat's last latents. Only rank 0 is audited, but every rank has a scheduler of its own."""
-    for rank, repeats in enumerate(by_rank[1:], 1):
-        for repeat, (ours, audited) in enumerate(zip(repeats, by_rank[0], strict=True), 1):
-            error = relative_error(torch.tensor(ours), torch.tensor(audited))
-            yield Finding("latents", error, limit, f"on rank {rank} at the end of repeat {repeat}")
+def judge_ranks(norms: list[list[list[float]]], limit: float) -> Iterator[Finding]:
+    """Only rank 0 is audited, but each has a scheduler of its own. `norms` are of the latents, by rank and repeat."""
+    for rank, repeats in enumerate(norms[1:], 1):
+        for repeat, (ours, audited) in enumerate(zip(repeats, norms[0], strict=True), 1):
+            for step, (norm, expected) in enumerate(zip(ours, audited, strict=True), 1):
+                where = f"on rank {rank} after step {step} of repeat {repeat}"
+                yield Finding("latents", abs(norm - expected) / (expected or 1), limit, where)
 
 
 @torch.no_grad()

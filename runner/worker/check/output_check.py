@@ -31,7 +31,6 @@ from runner.worker.workload import Workload
 
 # The check's prompts may need graphs of their own, and must not fall back to eager for lack of room.
 _RECOMPILE_LIMIT = 64
-_VALUES_COMPARED = 250
 
 
 class OutputCheck:
@@ -46,7 +45,7 @@ class OutputCheck:
         self._probed: list[str] = []
         self._attention: Observations = {}
         self._spoilt_repeats: list[int] = []
-        self._final_latents: list[list[float]] = []
+        self._norms: list[tuple[float, ...]] = []
         self._obstacle = "" if plan.actual.check else "The check was turned off."
         if plan.actual.placement == "projected":
             self._obstacle = "A projection computes one rank's share, so it has no output to check."
@@ -93,8 +92,7 @@ class OutputCheck:
     def end_repeat(self, repeat: int, output: Output) -> None:
         if not output.is_finite:
             self._spoilt_repeats.append(repeat)
-        latents = output.latents.flatten()
-        self._final_latents.append(latents[:: max(len(latents) // _VALUES_COMPARED, 1)].nan_to_num().tolist())
+        self._norms.append(output.norms)
         if self._recorder:
             self._recorder.end_repeat(repeat, output.latents, output.video)
 
@@ -103,7 +101,7 @@ class OutputCheck:
         outcome = events.Checked("unchecked", self._obstacle)
         if self._spoilt_repeats and self._settings.placement != "projected":
             outcome = events.Checked("failed", self._describe_spoilt())
-        by_rank = self._peers.exchange(self._final_latents)
+        by_rank = self._peers.exchange(self._norms)
         if not self._obstacle:
             with self._timeline.during("check"):
                 with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
@@ -140,7 +138,7 @@ class OutputCheck:
             measures = list(map(as_measure, nearest_to_failing(on_new_prompts.findings)))
             return events.Checked("failed", self._describe_spoilt(), measures)
         found = audit(self._plan, self._checkpoint, evidence, self._limits, self._timeline.device)
-        found.findings += [*on_new_prompts.findings, *judge_ranks(by_rank, self._limits.exact)]
+        found.findings += [*on_new_prompts.findings, *judge_ranks(by_rank, self._limits.of_arithmetic(torch.float32))]
         found.gaps += on_new_prompts.gaps
         return judge(self._plan, self._limits, found)
 

@@ -32,6 +32,8 @@ class Output:
     latents: Tensor
     video: Tensor | None
     is_finite: bool
+    # Of the latents after each step. Only with several ranks, which must agree in them.
+    norms: tuple[float, ...] = ()
 
 
 class PipelinePasses:
@@ -96,13 +98,14 @@ class _Pass:
         self.timeline, self.steps, self.decode = timeline, steps, decode
         self._steps_done: int | None = None
         self._last_sample: Tensor | None = None
+        self._norms: list[Tensor] = []
 
     @property
     def has_denoised(self) -> bool:
         return self._last_sample is not None
 
     def run(self, pipeline: Pipeline, workload: Workload, seed: int) -> Output:
-        self._decoder_seed = workload.settings.seed
+        self._settings = workload.settings
         arguments = workload.arguments(self.steps, seed) | {"output_type": "pt" if self.decode else "latent"}
         with ExitStack() as stack:
             stack.enter_context(after_each_step(pipeline, self._on_step))
@@ -120,9 +123,8 @@ class _Pass:
         latents = (as_latents(self._last_sample) if self.decode else returned).float().cpu()
         video = returned[0].cpu() if self.decode else None
         # A NaN in any step is in the last latents. A frame at a time needs no copy of the video.
-        return Output(
-            latents, video, all(part.isfinite().all() for part in (latents, *(() if video is None else video)))
-        )
+        is_finite = all(part.isfinite().all() for part in (latents, *(() if video is None else video)))
+        return Output(latents, video, is_finite, tuple(float(norm.nan_to_num()) for norm in self._norms))
 
     def _on_transformer_call(self, module: object, args: object) -> None:
         if self._steps_done is None:
@@ -132,13 +134,15 @@ class _Pass:
             self.timeline.begin_steps()
 
     def _on_step(self, sample: Tensor) -> None:
+        if self._settings.processes > 1 and self._settings.check:
+            self._norms.append(torch.linalg.vector_norm(sample, dtype=torch.float32))
         self.timeline.end_step()
         self._steps_done = (self._steps_done or 0) + 1
         self.end_step()
         if self._steps_done == self.steps:
             self._last_sample = sample
             self.timeline.end_steps()
-            self.timeline.device.seed(self._decoder_seed)  # Some decoders add noise, and the audit needs the same.
+            self.timeline.device.seed(self._settings.seed)  # Some decoders add noise, and the audit needs the same.
             self.end_denoise()
 
     # The warm-up is one phase throughout, so only a timed pass acts at these borders.
