@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from vidbench.families.base import Stream as Stream
+
 FORMAT = 1
 LATENTS_FILE = "latents.npy"
 FRAMES_FILE = "frames.npy"
@@ -56,6 +58,7 @@ class RunQueued(Message):
     slot: int = 0
     round: int = 0
     variant: str = ""
+    idle_notices: list[str] | None = None
 
 
 class RunWaiting(Message):
@@ -234,14 +237,6 @@ class Profiled(Message):
     kernels: list[KernelTime]
 
 
-class Stream(msgspec.Struct, frozen=True):
-    """Text or image tokens. `valid` is the number that attention may see, for each sample."""
-
-    name: str
-    padded: int
-    valid: list[int]
-
-
 class MaskVariant(StrEnum):
     DENSE = "dense mask"
     NONE = "no mask"
@@ -329,6 +324,8 @@ class Failed(Message):
     phase: Phase
     message: str
     secondary: bool = False
+    # A `Fault`. It is text, so that the kinds of a later version can be read.
+    kind: str | None = None
 
 
 Event = (

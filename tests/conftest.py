@@ -14,6 +14,7 @@ from tests.support.machines import NO_GPU
 
 
 def pytest_collection_finish():
+    torch.set_num_threads(1)  # The models are so small that a second thread would only spin.
     gc.freeze()  # With torch and diffusers loaded, a full collection takes half a second.
 
 

@@ -1,8 +1,8 @@
 import re
 
-from runner.home import INSTALL_ROOT
-from runner.results.result import Result
-from runner.settings.reference import reference_tables
+from runner.results.store.result import Result
+from vidbench.home import INSTALL_ROOT
+from vidbench.settings.reference import reference_tables
 
 
 def read(name):

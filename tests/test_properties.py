@@ -10,15 +10,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runner import events
-from runner.errors import Refusal
-from runner.results.state import RunState
-from runner.results.summarize import summarize
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
-from runner.settings.schema import SETTINGS, SIZE_SETTINGS, TECHNIQUES
-from runner.settings.values import as_text, parse_values
+from runner.preflight.planning import preflight
+from runner.results.store.state import RunState
+from runner.results.store.summarize import summarize
 from tests.support.journals import MEMORY, opening_events
 from tests.support.machines import with_gpus
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import as_text
+from vidbench.settings.presets import load_preset
+from vidbench.settings.schema import SETTINGS, SIZE_SETTINGS, TECHNIQUES
+from vidbench.settings.values import parse_values
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -35,7 +36,19 @@ def valid_values(name):
 
 
 SOME_SETTINGS = st.lists(
-    st.sampled_from([*TECHNIQUES, "prompt", "seed", "dtype", "scope"]), min_size=1, max_size=5
+    st.sampled_from(
+        [
+            *(name for name in TECHNIQUES if name != "plugin"),
+            "placement",
+            "link_bandwidth",
+            "prompt",
+            "seed",
+            "dtype",
+            "scope",
+        ]
+    ),
+    min_size=1,
+    max_size=5,
 ).flatmap(lambda names: st.fixed_dictionaries({name: valid_values(name) for name in names}))
 
 
@@ -63,7 +76,7 @@ def test_a_file_reads_the_same_however_it_is_typed(tmp_path, values, case, dash,
 @seeded
 @given(SOME_SETTINGS, st.sampled_from(["wan_fast", "hunyuan_stock", "ltx_offload", "wan_cfg2_ulysses4"]))
 def test_whatever_preflight_accepts_is_rerun_by_its_stored_settings(tmp_path, monkeypatch, values, preset):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
+    monkeypatch.setattr("runner.preflight.machine.hub_kernel_problem", lambda _: "offline")
     machine = with_gpus(8, installed=["flash_attn_interface"])
     try:
         plan = preflight(load_preset(preset), values, machine)

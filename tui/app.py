@@ -12,8 +12,8 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from runner.preflight.machine import Machine
 from runner.results.text import printable
-from runner.settings.machine import Machine
 from tui import keys
 from tui.model.preferences import Preferences, load_preferences, save_preferences
 from tui.model.workbench import Workbench

@@ -6,10 +6,11 @@ from pathlib import Path
 from runner.cli.flags import Parser
 from runner.cli.live_runs import RUN_HELP, live_runs, matching_live_runs
 from runner.cli.output import ExitStatus, say
-from runner.errors import Refusal
-from runner.results.journal import is_alive
-from runner.results.store import find_run, open_run
+from runner.results.analysis.lookup import find_run
+from runner.results.store.folders import open_run
+from runner.results.store.journal import is_alive
 from runner.supervisor.queue import request_cancel
+from vidbench.errors import Refusal
 
 _PATIENCE_S = 30
 _POLL_S = 0.1

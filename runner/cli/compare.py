@@ -5,17 +5,20 @@ from pathlib import Path
 
 from runner.cli.flags import Parser, spellings
 from runner.cli.output import ExitStatus, print_rich, print_text, say
-from runner.errors import Refusal
-from runner.results.comparison import Comparison
-from runner.results.comparison_report import comparison_report, overrides
-from runner.results.entry import Entry
-from runner.results.exports.formats import FORMATS, export, format_for, in_format
-from runner.results.gate import describe, rule, worst
-from runner.results.labels import PREFIX, labelled_entries, parse_label
-from runner.results.limits import FLAGS, Limits, number
-from runner.results.pairing import Pairing, pair_up, pairing_report
-from runner.results.store import find_entries, find_newest_entries, load_history
-from runner.results.terminal import draw_report
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.entry import Entry
+from runner.results.analysis.gate import describe, rule, worst
+from runner.results.analysis.labelled import labelled_entries
+from runner.results.analysis.limits import FLAGS, Limits, number
+from runner.results.analysis.lookup import find_entries, find_newest_entries
+from runner.results.analysis.pairing import Pairing, pair_up
+from runner.results.reports.comparison_report import comparison_report, overrides
+from runner.results.reports.exports.formats import FORMATS, export, format_for, in_format
+from runner.results.reports.pairing_report import pairing_report
+from runner.results.reports.terminal import draw_report
+from runner.results.store.folders import load_history
+from runner.results.store.labels import PREFIX, parse_label
+from vidbench.errors import Refusal
 
 _RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest rounds), a group id, or label:NAME"
 _LIMIT_HELP = {

@@ -2,7 +2,7 @@
 
 from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags, start
-from runner.errors import Refusal
+from vidbench.errors import Refusal
 
 
 def main(words: list[str]) -> int:

@@ -9,13 +9,15 @@ from typing import Any
 
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus, print_json, print_rich
-from runner.home import home
-from runner.results.report import Report, Section, Table
-from runner.results.terminal import draw_report
+from runner.preflight.machine import Machine, probe_machine
+from runner.results.reports.report import Report, Section
+from runner.results.reports.terminal import draw_report
+from runner.results.table import Table
 from runner.results.text import gib, value_text
-from runner.settings.kernels import GPU_KERNELS, kernel_status
-from runner.settings.machine import Gpu, Machine, probe_machine
 from runner.supervisor import nvml
+from vidbench.attention.choice import GPU_KERNELS, kernel_status
+from vidbench.home import home
+from vidbench.settings.hardware import Gpu
 
 _LOW_DISK_BYTES = 2**30
 

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from runner.errors import Refusal, nearest
-from runner.settings.schema import SETTINGS, Setting
-from runner.settings.values import Values, as_text, parse_values
+from vidbench.errors import Refusal, nearest
+from vidbench.settings.declaring import Setting, as_text
+from vidbench.settings.schema import SETTINGS
+from vidbench.settings.values import Values, parse_values
 
 # Spellings that users' scripts have.
 SWITCHES = {

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.home import runs_folder
-from runner.results.result import Result
-from runner.results.store import open_run
-from runner.settings.values import canonical
+from runner.results.store.folders import open_run
+from runner.results.store.result import Result
 from runner.supervisor.queue import tickets
+from vidbench.errors import Refusal
+from vidbench.home import runs_folder
+from vidbench.settings.values import canonical
 
 RUN_HELP = "a run id or the start of one, a run folder, a preset, or a group id"
 

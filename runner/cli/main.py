@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runner.cli import cancel, compare, diagnose, doctor, presets, run, runs, show, tune, watch
 from runner.cli.output import ExitStatus, discard_output, say
-from runner.errors import Refusal, nearest
+from vidbench.errors import Refusal, nearest
 
 COMMANDS = {
     "presets": presets.main,

@@ -2,13 +2,13 @@
 
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus, print_json, print_rich
-from runner.errors import Refusal
-from runner.results.report import Table
-from runner.results.terminal import draw_table
-from runner.settings.availability import Availability, check_all_presets
-from runner.settings.machine import probe_machine
-from runner.settings.resolve import stated_ranks
-from runner.settings.suites import load_suite, suite_files
+from runner.preflight.availability import Availability, check_all_presets
+from runner.preflight.machine import probe_machine
+from runner.preflight.suites import load_suite, suite_files
+from runner.results.reports.terminal import draw_table
+from runner.results.table import Table
+from vidbench.errors import Refusal
+from vidbench.settings.merging import stated_ranks
 
 
 def main(words: list[str]) -> int:

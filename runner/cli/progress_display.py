@@ -11,9 +11,9 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from runner import events
 from runner.cli.output import say
 from runner.events import Event
-from runner.results.progress import describe_compile, memory_now, progress
-from runner.results.state import RunState
-from runner.results.terminal import plain
+from runner.results.reports.progress import describe_compile, memory_now, progress
+from runner.results.reports.terminal import plain
+from runner.results.store.state import RunState
 from runner.results.text import clock, number
 from runner.supervisor.run import Observer
 

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from runner.cli.flags import Parser, add_setting_flags, overrides_from, spellings
 from runner.cli.output import ExitStatus, print_json, say
 from runner.cli.running import report_skipped, run_schedule
-from runner.errors import Refusal
-from runner.results.labels import note_request, parse_label, request_names
-from runner.results.result import Result
-from runner.results.store import load_history
+from runner.preflight.machine import Machine, probe_machine
+from runner.preflight.nodes import parse_nodes
+from runner.preflight.plan import Plan
+from runner.preflight.schedule import Schedule, schedule
+from runner.preflight.suites import Member, load_suite
+from runner.results.store.folders import load_history
+from runner.results.store.labels import note_request, parse_label, request_names
+from runner.results.store.result import Result
 from runner.results.text import printable
-from runner.settings.machine import Machine, probe_machine
-from runner.settings.nodes import parse_nodes
-from runner.settings.plan import Plan
-from runner.settings.presets import DEFAULT_PRESET, load_preset
-from runner.settings.schedule import Schedule, schedule
-from runner.settings.suites import Member, load_suite
-from runner.settings.values import Values
 from runner.supervisor.launch import torchrun_command
 from runner.supervisor.resume import resume
+from vidbench.errors import Refusal
+from vidbench.settings.presets import DEFAULT_PRESET, load_preset
+from vidbench.settings.values import Values
 
 _COMMANDS = """commands, each with its own --help:
   presets             what can run here, and why not

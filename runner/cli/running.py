@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from runner.cli.output import ExitStatus, print_json, print_rich, say
 from runner.cli.progress_display import show_progress
-from runner.errors import Refusal
-from runner.results.comparison import by_workload
-from runner.results.comparison_report import comparison_report
-from runner.results.entry import into_entries
-from runner.results.result import Result
-from runner.results.run_report import describe_failure, run_report, summary_line
-from runner.results.terminal import draw_report
-from runner.settings.plan import Plan
-from runner.settings.schedule import Schedule, Skipped
+from runner.preflight.plan import Plan
+from runner.preflight.schedule import Schedule, Skipped
+from runner.results.analysis.comparison import by_workload
+from runner.results.analysis.entry import into_entries
+from runner.results.reports.comparison_report import comparison_report
+from runner.results.reports.run_report import describe_failure, run_report, summary_line
+from runner.results.reports.terminal import draw_report
+from runner.results.store.result import Result
 from runner.supervisor.run import supervise
+from vidbench.errors import Refusal
 
 
 def run_schedule(schedule: Schedule, as_json: bool, finished: Mapping[int, Result] | None = None) -> int:

@@ -2,11 +2,11 @@
 
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus, print_json, print_rich, say
-from runner.home import runs_folder
-from runner.results.report import Table
-from runner.results.store import load_history
-from runner.results.terminal import draw_table
+from runner.results.reports.terminal import draw_table
+from runner.results.store.folders import load_history
+from runner.results.table import Table
 from runner.results.text import gib, number
+from vidbench.home import runs_folder
 
 
 def main(words: list[str]) -> int:

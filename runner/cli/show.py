@@ -3,7 +3,7 @@
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus
 from runner.cli.running import print_result
-from runner.results.store import find_run
+from runner.results.analysis.lookup import find_run
 
 RUN_HELP = "a run id or the start of one, a run folder, or a preset (its latest successful run)"
 

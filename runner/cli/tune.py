@@ -10,29 +10,30 @@ from typing import Any
 from runner.cli.flags import Parser, add_setting_flags, overrides_from, spellings
 from runner.cli.output import ExitStatus, print_json, print_rich, say
 from runner.cli.progress_display import show_progress
-from runner.errors import Refusal
 from runner.events import Event
-from runner.home import write_atomically
-from runner.results.exports.markdown import to_markdown
-from runner.results.limits import Limits, number
-from runner.results.result import Result
-from runner.results.run_report import summary_line
-from runner.results.state import RunState
-from runner.results.store import load_history
-from runner.results.terminal import draw_report
+from runner.preflight.machine import probe_machine
+from runner.preflight.plan import Plan
+from runner.results.analysis.limits import Limits, number
+from runner.results.reports.exports.markdown import to_markdown
+from runner.results.reports.run_report import summary_line
+from runner.results.reports.terminal import draw_report
+from runner.results.reports.usage import usage_code
+from runner.results.store.folders import load_history
+from runner.results.store.result import Result
+from runner.results.store.state import RunState
 from runner.results.text import clock
-from runner.settings.machine import probe_machine
-from runner.settings.plan import Plan
-from runner.settings.presets import DEFAULT_PRESET, load_preset
-from runner.settings.resolve import stated_ranks
-from runner.settings.saving import save_preset, unused_path
-from runner.settings.schema import MAX_RANKS
 from runner.supervisor.run import Observer, supervise
 from runner.tuning.goal import Goal, parse_duration, parse_memory
 from runner.tuning.report import candidate_records, space_report, tuning_report
 from runner.tuning.runs import TuningRuns
 from runner.tuning.search import Search, Stopped
 from runner.tuning.space import Space
+from vidbench.errors import Refusal
+from vidbench.home import write_atomically
+from vidbench.settings.declaring import MAX_RANKS
+from vidbench.settings.merging import stated_ranks
+from vidbench.settings.presets import DEFAULT_PRESET, load_preset
+from vidbench.settings.saving import save_preset, unused_path
 
 
 def main(words: list[str]) -> int:
@@ -147,6 +148,7 @@ def _print_outcome(search: Search, saved: Path | None, remarks: list[str], argum
         print_json(
             facts
             | {
+                "code": usage_code(search.winner.latest) if search.winner and saved else None,
                 "verdicts": report.lead,
                 "candidates": candidate_records(search),
                 "untried": [one.name for one in search.untried],

@@ -8,9 +8,10 @@ from runner.cli.live_runs import RUN_HELP, live_runs, matching_live_runs
 from runner.cli.output import ExitStatus, say
 from runner.cli.progress_display import show_progress
 from runner.cli.running import exit_status, print_result
-from runner.errors import Refusal
-from runner.results.journal import JournalReader
-from runner.results.store import find_run, open_run
+from runner.results.analysis.lookup import find_run
+from runner.results.store.folders import open_run
+from runner.results.store.journal import JournalReader
+from vidbench.errors import Refusal
 
 _POLL_S = 0.2
 

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from runner.settings.values import as_text
+from vidbench.settings.declaring import as_text
 
 UNKNOWN = "–"
 

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from runner.errors import Refusal
+from runner.child_environment import child_environment
 from runner.events import Event, RunQueued
-from runner.home import child_environment, runs_folder
-from runner.results.state import RunState
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
+from runner.results.store.state import RunState
 from runner.supervisor.queue import tickets
 from runner.supervisor.run import supervise
+from vidbench.errors import Refusal
+from vidbench.home import runs_folder
 
 # Each waiting run is a process.
 MAX_QUEUED = 100

@@ -6,8 +6,8 @@ from typing import Any
 
 import psutil
 
+from runner.preflight.plan import Plan
 from runner.redaction import SECRET_NAME
-from runner.settings.plan import Plan
 from runner.supervisor import nvml
 from runner.supervisor.sources import describe_sources, hash_files
 

@@ -9,8 +9,9 @@ from typing import get_args
 import psutil
 
 from runner.events import STACK_SIGNAL, DeviceState, Failed, RankStack
-from runner.results.state import RunState
-from runner.settings.plan import Job
+from runner.faults import Fault
+from runner.preflight.plan import Job
+from runner.results.store.state import RunState
 
 _ANSWER_S = 1
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -38,12 +39,14 @@ def collect_stacks(job: Job, processes: dict[int, psutil.Process]) -> list[RankS
 def blame(state: RunState, timeout_s: float) -> Failed:
     silence = f"The run hung: no rank said anything for {timeout_s:g} s, which is its timeout."
     if state.lead.phase == "download":
-        return Failed(None, "download", f"The download stalled: no byte arrived for {timeout_s:g} s.")
+        return Failed(
+            None, "download", f"The download stalled: no byte arrived for {timeout_s:g} s.", kind=Fault.DOWNLOAD_CUT
+        )
     stacks = sorted(state.stacks.values(), key=lambda one: one.rank)
     stuck = [one for one in stacks if not one.waiting] or stacks[:1] * (len(stacks) == 1)
     if not stuck:
         waits = " Every rank is waiting, for another or for its device." * bool(stacks)
-        return Failed(None, state.lead.phase, silence + waits)
+        return Failed(None, state.lead.phase, silence + waits, kind=Fault.HANG)
     first = min(stuck, key=lambda one: (bool(one.stack), sum(map(len, state.ranks[one.rank].step_ms.values()))))
     if first.device == "computing":
         where = "This rank's GPU is stuck in a kernel, and has not reached the next collective."
@@ -53,7 +56,7 @@ def blame(state: RunState, timeout_s: float) -> Failed:
         where = "This rank does not answer: it is stopped, or stuck in the kernel."
     others = ", ".join(str(one.rank) for one in stuck if one is not first)
     also = f" Not seen to be waiting either: rank {others}." * bool(others)
-    return Failed(first.rank, state.ranks[first.rank].phase, f"{silence} {where}{also}")
+    return Failed(first.rank, state.ranks[first.rank].phase, f"{silence} {where}{also}", kind=Fault.HANG)
 
 
 def _device_state(job: Job, rank: int) -> DeviceState | None:

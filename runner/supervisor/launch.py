@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from runner.lifeline import die_with_parent
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
 from runner.supervisor.processes import RUN_MARK
 
 JOB_FILE = "job.json"

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from runner import events
 from runner.events import Event, Status
-from runner.results.state import RunState
-from runner.settings.plan import Job
+from runner.faults import Fault, fault_in
+from runner.preflight.plan import Job
+from runner.results.store.state import RunState
 from runner.supervisor import hangs
 from runner.supervisor.listener import Disconnected, Listener
 from runner.supervisor.processes import describe_exit, exit_status, has_exited, kill_run
@@ -76,7 +77,7 @@ class Monitor:
         if sum(rank.finished for rank in self.state.ranks.values()) < self.plan.actual.processes:
             return None
         if (check := self.state.check) and check.verdict == "failed":
-            self.report(events.Failed(rank=0, phase="check", message=check.reason))
+            self.report(events.Failed(rank=0, phase="check", message=check.reason, kind=_fault_of_check(check)))
             return "failed"
         return "ok"
 
@@ -161,7 +162,7 @@ class Monitor:
         has_finished = rank is not None and self.state.ranks[rank].finished
         if has_finished or rank in self._failed_ranks or self.recorder.cancelled():
             return
-        noticed_at = time.time()
+        noticed_at, kind = time.time(), Fault.OTHER
         with suppress(subprocess.TimeoutExpired):
             self.launch.torchrun.wait(0 if self._failed_ranks else POLL_S)  # If it was killed, its ranks die with it.
         if (status := self.launch.torchrun.returncode) is not None:
@@ -169,9 +170,14 @@ class Monitor:
             rank, problem = None, f"torchrun {describe_exit(status)}. {self.launch.log.last_error}"
         elif not problem:
             how = describe_exit(exit_status(process) if process else 0)
-            problem = f"The process ended without a word: it {how}."
+            problem, kind = f"The process ended without a word: it {how}.", Fault.SILENT_END
             if rank is None:
                 problem = f"A worker {how} as it started. {self.launch.log.last_error}"
         self._failed_ranks.add(rank)
         phase = (self.state.lead if rank is None else self.state.ranks[rank]).phase
-        self.report(events.Failed(rank, phase, problem.strip(), at=noticed_at))
+        self.report(events.Failed(rank, phase, problem.strip(), kind=fault_in(problem, phase, kind), at=noticed_at))
+
+
+def _fault_of_check(check: events.Checked) -> Fault:
+    missed = {measure.name for measure in check.measures if measure.error is None or measure.error > measure.limit}
+    return Fault.WRONG_DECODE if missed == {"decode"} else Fault.WRONG_OUTPUT

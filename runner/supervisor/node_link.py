@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runner.events import Event, Failed, LineStream
 from runner.lifeline import die_with_parent
-from runner.settings.nodes import Nodes
+from runner.preflight.nodes import Nodes
 
 _READ_BYTES = 1 << 20
 _DELIVERY_S = 2

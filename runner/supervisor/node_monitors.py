@@ -8,10 +8,11 @@ import msgspec
 
 from runner import events
 from runner.events import Event, Status
-from runner.settings.plan import Plan
-from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS
+from runner.faults import Fault, fault_in
+from runner.preflight.plan import Plan
 from runner.supervisor.monitor import Launch, Monitor, Recorder
 from runner.supervisor.node_link import NodeLink
+from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS
 
 # Each node sends a reading of its host every second. Less silence is enough once a rank has lost a peer.
 _NODE_SILENCE_S, _SILENCE_AFTER_A_LOSS_S = 10, 4
@@ -40,14 +41,15 @@ class _NodeMonitor(Monitor, ABC):
                 self._lost.add(node)
                 rank = self.plan.ranks_of(node)[0]
                 message = f"Node {node} has stopped answering: it died, or the network is cut."
-                self.recorder.record(events.Failed(rank, self.state.ranks.get(rank, self.state.lead).phase, message))
+                phase = self.state.ranks.get(rank, self.state.lead).phase
+                self.recorder.record(events.Failed(rank, phase, message, kind=Fault.OTHER_NODE))
 
     @abstractmethod
     def take_remote(self, event: Event) -> None:
         """Handles an event from another node."""
 
-    def fail(self, message: str) -> None:
-        self.report(events.Failed(None, self.state.lead.phase, message))
+    def fail(self, message: str, kind: Fault = Fault.OTHER_NODE) -> None:
+        self.report(events.Failed(None, self.state.lead.phase, message, kind=kind))
 
 
 class FirstNodeMonitor(_NodeMonitor):
@@ -59,7 +61,8 @@ class FirstNodeMonitor(_NodeMonitor):
     def poll(self) -> None:
         super().poll()
         if not self.link.is_open and not self.state.first_failure and not self.recorder.cancelled():
-            self.fail(f"The link to the other nodes has ended. {self.launch.log.last_error}".strip())
+            cause = self.launch.log.last_error
+            self.fail(f"The link to the other nodes has ended. {cause}".strip(), fault_in(cause))
 
     def take_remote(self, event: Event) -> None:
         if not isinstance(event, events.GpuSample):
@@ -70,7 +73,8 @@ class FirstNodeMonitor(_NodeMonitor):
             if differing := [
                 f"{name} ({theirs.get(name)} against {ours[name]})" for name in ours if theirs.get(name) != ours[name]
             ]:
-                self.fail(f"Node {event.node} was started with other settings than node 0: {', '.join(differing)}.")
+                message = f"Node {event.node} was started with other settings than node 0: {', '.join(differing)}."
+                self.fail(message, Fault.NODES_DIFFER)
 
     def report_hang(self, limit_s: float) -> None:
         if absent := [str(node) for node in range(1, self.plan.nodes.count) if node not in self.link.heard_at]:

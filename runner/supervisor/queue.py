@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from runner.home import home, runs_folder, write_atomically
-from runner.results.journal import is_alive
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
+from runner.results.store.journal import is_alive
+from vidbench.home import home, runs_folder, write_atomically
 
 OTHER_JOBS = "other jobs to leave the GPUs"
 

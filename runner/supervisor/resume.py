@@ -7,15 +7,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from runner.results.labels import is_current
-from runner.results.result import Result
-from runner.settings.plan import Plan
-from runner.settings.schema import DEFAULTS
+from runner.preflight.plan import Plan
+from runner.results.store.labels import is_current
+from runner.results.store.result import Result
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import worker_environment
+from vidbench.settings.declaring import Agreement
+from vidbench.settings.schema import DEFAULTS, SETTINGS
 
-# These change no figure. The links are those of cards that `gpus = "auto"` has yet to choose.
-_IMMATERIAL = ("timeout", "wait_idle", "topology")
+# The topology is that of cards which `gpus = "auto"` has yet to choose.
+_IMMATERIAL = ("topology", *(name for name, setting in SETTINGS.items() if setting.agreement is Agreement.NOTHING))
 _DECIDED_BY_PREFLIGHT = ("device", "attention_provider", "nnodes")
 
 

@@ -11,16 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from runner import events
-from runner.errors import Refusal
 from runner.events import Event, Status
-from runner.home import write_atomically
+from runner.preflight.plan import Job, Plan
 from runner.redaction import redact, secrets_pattern
-from runner.results.journal import JOURNAL, JournalWriter
-from runner.results.result import Result
-from runner.results.state import RunState
-from runner.results.store import LABEL, LOG, SETTINGS_FILE, new_run_folder, save_result
-from runner.results.summarize import summarize
-from runner.settings.plan import Job, Plan
+from runner.results.store.folders import LABEL, LOG, new_run_folder, save_result
+from runner.results.store.journal import JOURNAL, JournalWriter
+from runner.results.store.result import Result
+from runner.results.store.state import RunState
+from runner.results.store.summarize import summarize
 from runner.supervisor import queue
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import JOB_FILE, start_torchrun, worker_environment
@@ -31,6 +29,8 @@ from runner.supervisor.node_monitors import FirstNodeMonitor, OtherNodeMonitor
 from runner.supervisor.run_log import RunLog
 from runner.supervisor.scratch import scratch_space
 from runner.supervisor.turn import check_idle_cards, wait_for_devices
+from vidbench.errors import Refusal
+from vidbench.home import SETTINGS_FILE, write_atomically
 
 Observer = Callable[[Event, RunState], None]
 
@@ -96,6 +96,7 @@ def opening_event(plan: Plan, folder: Path) -> events.RunQueued:
         world_size=plan.actual.world_size,
         settings=msgspec.json.decode(msgspec.json.encode(plan.asked)),
         effective=plan.effective,
+        idle_notices=list(plan.idle_notices),
         notices=list(plan.notices),
         **msgspec.structs.asdict(plan.seat),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from runner.home import child_environment
+from runner.child_environment import child_environment
 from runner.supervisor.processes import kill_run
 
 

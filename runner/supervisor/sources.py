@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.settings.interpreter import Interpreter
-from runner.settings.machine import Origin
-from runner.settings.schema import CODE_SETTINGS, FILE_SETTINGS, Settings, is_function
-from runner.settings.user_code import source_file
+from runner.preflight.interpreter import Interpreter
+from runner.preflight.machine import Origin
+from runner.preflight.user_code import source_file
+from vidbench.settings.declaring import is_function
+from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, Settings
 
 _GIT_S = 30
 

@@ -3,13 +3,13 @@
 import time
 
 from runner import events
-from runner.errors import Refusal
 from runner.events import GpuSample
-from runner.home import runs_folder
-from runner.results.journal import is_alive
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
+from runner.results.store.journal import is_alive
 from runner.supervisor import nvml, queue
 from runner.supervisor.monitor import POLL_S, Recorder
+from vidbench.errors import Refusal
+from vidbench.home import runs_folder
 
 _REREAD_QUEUE_S = 30
 # A container may not see other people's processes, but it sees their memory and load. The driver takes half a GiB.

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from runner.errors import Refusal
-from runner.results.result import Result
+from runner.results.store.result import Result
 from runner.results.text import gib
-from runner.settings.sizes import size_in_bytes
+from vidbench.errors import Refusal
+from vidbench.settings.sizes import size_in_bytes
 
 _AMOUNT = r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
@@ -35,7 +35,7 @@ class Goal:
             )
         if run.had_neighbour:
             return "had another process on its GPU"
-        if run.check.verdict == "unchecked" and run.settings["check"]:
+        if run.check.verdict == "unchecked" and run.asked.check:
             return f"is unchecked: {run.check.reason}"
         if self.lossless and run.check.verdict == "lossy":
             return "is lossy"

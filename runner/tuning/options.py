@@ -1,56 +1,44 @@
-"""The layouts and options among which `tune` chooses. Where two set the same thing, the earlier one wins."""
+"""The layouts and options among which `tune` chooses. The techniques declare the options."""
 
-from runner.settings.values import Values
+from vidbench.settings.merging import DEPENDENT_SETTINGS
+from vidbench.settings.schema import Settings
+from vidbench.settings.values import Values
+from vidbench.techniques import ALL_TECHNIQUES, losses_of
+from vidbench.techniques.base import Purpose
 
-# Each saves more than the one below it.
-MEMORY_SAVERS: dict[str, Values] = {
-    "block_offload": {"offload": "block", "offload_stream": True},
-    "model_offload": {"offload": "model"},
-    "unbatched": {"guidance": "stock"},
-    "vae_tiling": {"vae_tiling": True},
-    "encoders_offload": {"offload_encoders": True},
-}
-FOR_DECODING = ("encoders_offload", "vae_strips", "vae_tiling", "model_offload", "block_offload")
-FOR_DENOISING = ("encoders_offload", "unbatched", "model_offload", "block_offload")
+_DECLARED = sorted(
+    (option for technique in ALL_TECHNIQUES for option in technique.tuning), key=lambda one: (one.purpose, one.rank)
+)
 
-KERNELS: dict[str, Values] = {
-    name: {"attention_provider": name} for name in ("fa4", "cudnn", "triton", "sage", "fa2", "flex")
-}
-# The lossiest first.
-QUANTISED: dict[str, Values] = {"fp8_attention": {"attention_provider": "fa3_fp8"}, "fp8": {"quantize": "fp8"}}
-# Only a PSNR limit bounds their error, and only a whole run shows their speed.
-CACHES: dict[str, Values] = {name: {"step_cache": name} for name in ("first_block", "sea", "taylorseer", "pyramid")}
-LOSSY = (*CACHES, "sage", *QUANTISED)
 
-# The parts of the fast presets. A run is too dear to try them one by one, so they come in bundles.
-FAST: dict[str, Values] = {
-    "less_work": {
-        "fuse_qkv": True,
-        "scalar_timestep": True,
-        "guidance": "batched",
-        "trim_text": True,
-        "trim_context": True,
-        "share_first_attention": True,
-        "tf32": True,
-    },
-    "kernel": {"attention_provider": "auto"},
-    "compile": {"compile_mode": "default", "compile_fullgraph": True, "persistent_reductions": True},
-    "fusion": {"fuse_qk_norm": True, "fuse_gelu": True},
-    "decoder": {"vae_dtype": "float16", "vae_fuse": True},
-}
-EXTRAS: dict[str, Values] = {
-    "cudagraph": {"cudagraph": True},
-    "channels_last": {"vae_channels_last": True},
-    "inductor_flags": {"inductor_flags": True},
-    "vae_compile": {"vae_compile": True},
-}
-# Last to be tried, because it may compile for minutes, but applied before `compile`.
-AUTOTUNE: dict[str, Values] = {"autotune": {"compile_mode": "max-autotune-no-cudagraphs"}}
+def _settings_of(name: str) -> Values:
+    """They are set one by one, so each comes after those that it depends on."""
+    values = {key: value for option in _DECLARED if option.name == name for key, value in option.values.items()}
+    dependents = {key for one in DEPENDENT_SETTINGS if one.setting in values for key in one.dependents}
+    return dict(sorted(values.items(), key=lambda item: item[0] in dependents))
 
-# Applied last, because whether it can fit depends on what the others leave on the card.
-STRIPS: dict[str, Values] = {"vae_strips": {"vae_budget": "8GB"}}
 
-OPTIONS = MEMORY_SAVERS | CACHES | KERNELS | QUANTISED | AUTOTUNE | FAST | EXTRAS | STRIPS
+def _with_purpose(purpose: Purpose) -> dict[str, Values]:
+    return {option.name: OPTIONS[option.name] for option in _DECLARED if option.purpose is purpose}
+
+
+def _freeing(phase: str) -> tuple[str, ...]:
+    """The cheapest first."""
+    return tuple(option.name for option in sorted(_DECLARED, key=lambda one: -one.rank) if phase in option.frees)
+
+
+# Where two set the same thing, the earlier one wins.
+OPTIONS = {option.name: _settings_of(option.name) for option in _DECLARED}
+MEMORY_SAVERS = _with_purpose(Purpose.SAVES_MEMORY)
+CACHES = _with_purpose(Purpose.CACHE)
+KERNELS = _with_purpose(Purpose.KERNEL)
+QUANTISED = _with_purpose(Purpose.QUANTISES)
+AUTOTUNE = _with_purpose(Purpose.AUTOTUNES)
+FAST = _with_purpose(Purpose.FAST)
+EXTRAS = _with_purpose(Purpose.EXTRA)
+FOR_DECODING, FOR_DENOISING = _freeing("decode"), _freeing("denoise")
+# In 16 bits. The lossiest first.
+LOSSY = tuple(name for name, values in OPTIONS.items() if losses_of(Settings.of(values | {"dtype": "bfloat16"})))
 
 
 def layouts(world_size: int) -> dict[str, Values]:

@@ -4,15 +4,17 @@ import math
 import shlex
 from typing import Any
 
-from runner.results.entry import Entry
-from runner.results.report import Report, Section, Table
-from runner.results.speedup import speedup
+from runner.results.analysis.entry import Entry
+from runner.results.analysis.speedup import speedup
+from runner.results.reports.report import Report, Section
+from runner.results.reports.usage import usage_section
+from runner.results.table import Table
 from runner.results.text import clock, gib, number
-from runner.settings.values import as_flags
 from runner.tuning.options import OPTIONS
 from runner.tuning.search import FINALISTS, Search
 from runner.tuning.space import Space
 from runner.tuning.trial import Trial
+from vidbench.settings.values import as_flags
 
 _UNTRIED_SHOWN = 5
 
@@ -60,6 +62,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         Section("The winner's warnings", points=winner.latest.warnings if winner else []),
         Section("The winner's changes", verbatim=shlex.join(as_flags(winner.candidate.changes)) if winner else ""),
         Section("Run it", commands=[f"python -m runner --preset {saved_as}"] if saved_as else []),
+        usage_section(winner.latest if winner and saved_as else None),
     ]
     lead = [*_verdict(search), *remarks, _question(search.space)]
     return Report(f"vidbench tune: {search.space.preset.name}", lead, sections)
@@ -85,13 +88,12 @@ def _question(space: Space) -> str:
         *["lossless"] * goal.lossless,
         f"a budget of {clock(goal.budget_s)}",
     ]
-    workload = "{model}, {num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(plan.effective)
     kind = (
         " (tiny)"
         if plan.actual.size == "tiny"
         else " (random weights, no text encoder)" * plan.model.makes_up_inputs(plan.actual)
     )
-    return f"{workload}{kind}: {', '.join(limits)}."
+    return f"{plan.workload}{kind}: {', '.join(limits)}."
 
 
 def _verdict(search: Search) -> list[str]:

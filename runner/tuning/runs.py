@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.events import Event, RunStarted
-from runner.results.journal import JournalReader
-from runner.results.result import Result
-from runner.results.state import RunState
-from runner.settings.plan import Plan, Seat
+from runner.preflight.plan import Plan, Seat
+from runner.results.store.journal import JournalReader
+from runner.results.store.result import Result
+from runner.results.store.state import RunState
 from runner.supervisor.queue import request_cancel
 from runner.supervisor.resume import attempts_at, is_finished
 from runner.supervisor.run import Observer

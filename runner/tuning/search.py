@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import Literal
 
-from runner.results.fidelity import fidelity
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
+from runner.results.analysis.fidelity import fidelity
 from runner.tuning import options
 from runner.tuning.space import Candidate, Space
 from runner.tuning.trial import Measured, Trial
@@ -110,7 +110,7 @@ class Search:
             self.untried += [candidate] * all(one.plan.actual != candidate.plan.actual for one in self.untried)
             return None
         self.trials.append(trial := Trial(candidate, screen=measured))
-        if not measured.result.settings["check"]:
+        if not measured.result.asked.check:
             decode_s = (measured.result.decode_s or 0) * candidate.plan.actual.changes_decoder
             trial.missing_check_s = (
                 (self.trials[0].screen or measured).result.total_s or 0

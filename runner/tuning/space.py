@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from runner.errors import Refusal
-from runner.settings.interpreter import interpreter_of
-from runner.settings.machine import Machine, as_seen_by
-from runner.settings.notices import CHANGES_NOTHING
-from runner.settings.plan import Plan
-from runner.settings.preflight import preflight
-from runner.settings.presets import Preset
-from runner.settings.resolve import merge
-from runner.settings.schema import DEFAULTS, TECHNIQUES
-from runner.settings.sizes import size_in_bytes
-from runner.settings.values import Values
-from runner.settings.weighing import bytes_on_card
+from runner.preflight.interpreter import interpreter_of
+from runner.preflight.machine import Machine, as_seen_by
+from runner.preflight.plan import Plan
+from runner.preflight.planning import preflight
+from runner.preflight.weighing import bytes_on_card
 from runner.tuning.goal import Goal
 from runner.tuning.options import CACHES, FAST, LOSSY, OPTIONS, layouts
+from vidbench.errors import Refusal
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import Preset
+from vidbench.settings.schema import DEFAULTS, TECHNIQUES
+from vidbench.settings.sizes import size_in_bytes
+from vidbench.settings.values import Values
+from vidbench.techniques import losses_of
 
 _SCREENED_STEPS = 3
 
@@ -77,7 +77,7 @@ class Space:
 
     @property
     def starts_from_stock(self) -> bool:
-        return all(getattr(self.start.plan.actual, name) == DEFAULTS[name] for name in (*TECHNIQUES, "plugin"))
+        return all(getattr(self.start.plan.actual, name) == DEFAULTS[name] for name in TECHNIQUES)
 
     def candidate(self, layout: str, options: Iterable[str]) -> Candidate:
         wanted = frozenset(options)
@@ -124,7 +124,7 @@ class Space:
                     if name in holders:
                         applied.add(holders[name])  # Holding a setting where it was is an effect too.
                         raise Refusal(f"{holders[name]} fixes {name}.")
-                    changed, holders[name] = self._with_setting(plan, changes, name, value), option
+                    changed, holders[name] = self._with_setting(plan, changes, option, name, value), option
                     if changed.actual == plan.actual:
                         raise Refusal(f"{self.preset.name} has that already.")
                 except Refusal as refusal:
@@ -134,15 +134,16 @@ class Space:
                     applied.add(option)
         return [name for name in OPTIONS if name in applied], changes, reasons
 
-    def _with_setting(self, plan: Plan, changes: Values, name: str, value: object) -> Plan:
-        if name == "tf32" and plan.actual.dtype == "float32":
-            raise Refusal("TF32 is lossy for a float32 model.")
+    def _with_setting(self, plan: Plan, changes: Values, option: str, name: str, value: object) -> Plan:
         changed = self.plan(changes | {name: value})
+        losses = set(losses_of(changed.asked, changed.model)) - set(losses_of(plan.asked, plan.model))
+        if losses and option not in LOSSY:
+            raise Refusal(f"{name} is lossy for a {plan.actual.dtype} model.")
         if any(one.setting == name for one in changed.substituted):
             raise Refusal(f"{name} needs CUDA for that.")
         if name == "vae_budget" and self.cannot_fit(changed):
             raise Refusal(f"Beside the weights, the memory limit leaves no {value} for decoding.")
-        if idle := [notice for notice in changed.notices if CHANGES_NOTHING in notice and notice not in plan.notices]:
+        if idle := [notice for notice in changed.idle_notices if notice not in plan.idle_notices]:
             raise Refusal(idle[0])
         return changed
 

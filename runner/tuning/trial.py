@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from runner.results.remedies import is_out_of_memory
-from runner.results.result import Result
+from runner.faults import Fault
+from runner.results.store.result import Result
 from runner.tuning.goal import Goal
 from runner.tuning.options import LOSSY
 from runner.tuning.space import Candidate
@@ -46,7 +46,7 @@ class Trial:
         if run.status != "ok" or run.total_s is None or run.denoise_s is None:
             return math.inf
         return run.total_s + run.denoise_s * (
-            self.candidate.plan.actual.num_inference_steps / int(run.settings["num_inference_steps"]) - 1
+            self.candidate.plan.actual.num_inference_steps / int(run.asked.num_inference_steps) - 1
         )
 
     @property
@@ -70,7 +70,11 @@ class Trial:
     def phase_short_of_memory(self, goal: Goal) -> str | None:
         run = self.latest
         if run.error:
-            return ("decode" if run.error.phase == "decode" else "denoise") if is_out_of_memory(run.error) else None
+            return (
+                ("decode" if run.error.phase == "decode" else "denoise")
+                if run.error.fault is Fault.OUT_OF_MEMORY
+                else None
+            )
         if run.status != "ok" or not goal.is_too_large(run.footprint_bytes):
             return None
         # What the allocator has reserved in denoising is left over from the decode before it.

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from runner.events import STACK_SIGNAL, RankFinished
-from runner.settings.plan import Job
+from runner.preflight.plan import Job
 from runner.worker.channel import Channel
 
 

@@ -9,13 +9,9 @@ import diffusers
 import torch.distributed as dist
 
 from runner import events
-from runner.errors import Refusal
 from runner.events import Event
-from runner.settings.plan import Job, Plan
-from runner.settings.sizes import size_in_bytes
-from runner.settings.versions import check_diffusers
+from runner.preflight.plan import Job, Plan
 from runner.worker import nccl, out_of_memory
-from runner.worker.attention.projection import Traffic, projected_mesh
 from runner.worker.channel import Channel
 from runner.worker.check.output_check import OutputCheck
 from runner.worker.device import Device
@@ -30,11 +26,16 @@ from runner.worker.measure.forward_passes import ForwardPasses
 from runner.worker.measure.passes import Output, PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
-from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.optimizations.order import change_execution, change_model, make_attention
 from runner.worker.peers import Peers
+from runner.worker.projection import Traffic, projected_mesh
 from runner.worker.saving import save_output
 from runner.worker.workload import Workload
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import Pipeline, transformers_of
+from vidbench.pipelines.target import Target
+from vidbench.settings.sizes import size_in_bytes
+from vidbench.settings.versions import check_diffusers
+from vidbench.techniques.base import Stage
 
 
 def run_benchmark(job: Job, channel: Channel) -> None:
@@ -78,12 +79,11 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
     check.run_stock(pipeline)
     with timeline.during("options"):
         mesh = projected_mesh(settings, traffic) if settings.placement == "projected" else peers.mesh
-        token_mesh = mesh if settings.token_shares > 1 else None
-        attention = make_attention(plan, token_mesh)
-        pipeline = change_model(pipeline, plan, attention, device.torch, timeline.rank)
-    check.probe_attention(pipeline, token_mesh)
+        target = Target(pipeline, settings, plan.model, device.torch, plan.kernel_module, mesh, timeline.rank == 0)
+        pipeline, attention = target.change(through=Stage.PLUGIN), target.attention
+    check.probe_attention(pipeline, target.token_mesh)
     with timeline.during("options"):
-        change_execution(pipeline, plan, mesh, device.torch)
+        target.change()
         gc.collect()
         device.release_cache()
 

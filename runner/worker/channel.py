@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner import events
-from runner.errors import Refusal
 from runner.events import Event, Phase
+from runner.faults import fault_of
 from runner.lifeline import die_with_parent
+from vidbench.errors import Refusal
 
 _LOST_PEER = re.compile(
     r"Connection (closed|reset) by peer|^Dist(Network|Store)Error|ncclRemoteError|gloo.*error", re.I
@@ -47,7 +48,7 @@ class Channel:
         message = message.encode(errors="backslashreplace").decode()
         is_secondary = not isinstance(error, Refusal) and bool(_LOST_PEER.search(message))
         with suppress(OSError):
-            self.send(events.Failed(self.rank, self._phase, message, secondary=is_secondary))
+            self.send(events.Failed(self.rank, self._phase, message, is_secondary, fault_of(error, self._phase)))
             # Staying alive keeps the peers from failing too. No clean-up: that can turn an error into a hang.
             time.sleep(_WAIT_TO_BE_ENDED_S)
         os._exit(1)

@@ -14,16 +14,16 @@ from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from runner import events
-from runner.errors import Refusal
-from runner.settings.checkpoints import components_in
-from runner.settings.hub import hub_refusal
-from runner.settings.plan import Plan
-from runner.settings.sizes import size_text
-from runner.settings.weight_files import Selection, files_in, select_files
+from runner.preflight.checkpoints import components_in
+from runner.preflight.hub import hub_refusal
+from runner.preflight.plan import Plan
+from runner.preflight.weight_files import Selection, files_in, select_files
 from runner.worker.loading import Checkpoint, left_out_parts
 from runner.worker.measure.timeline import Timeline
-from runner.worker.patching import patched
 from runner.worker.peers import Peers
+from vidbench.errors import Refusal
+from vidbench.pipelines.patching import patched
+from vidbench.settings.sizes import size_text
 
 # The hub's client starts an unfinished file anew in the next run, so few are under way at once.
 _FILES_AT_ONCE = 2

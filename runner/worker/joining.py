@@ -8,14 +8,14 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from runner import events
-from runner.errors import Refusal
 from runner.events import LEAST_START_S
-from runner.settings.plan import Job
-from runner.settings.schema import Settings
+from runner.preflight.plan import Job
 from runner.worker import nccl
-from runner.worker.attention.mesh import Mesh, join_mesh
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
+from vidbench.attention.mesh import Mesh, join_mesh
+from vidbench.errors import Refusal
+from vidbench.settings.schema import Settings
 
 # The supervisor must notice a hang first. It names the rank that is late, where torch would end those that wait.
 _AFTER_THE_SUPERVISOR_S = 60

@@ -14,13 +14,13 @@ from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.utils.hooks import RemovableHandle
 
-from runner.errors import Refusal
-from runner.settings.catalogue import Component, Model
-from runner.settings.schema import Settings
-from runner.worker.models import FAMILIES, KNOWN_FAMILIES
-from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.preprocessors import make_preprocessors
-from runner.worker.residence import move_to_device
+from vidbench.errors import Refusal
+from vidbench.families import FAMILIES, KNOWN_FAMILIES
+from vidbench.pipelines.parts import Pipeline, transformers_of
+from vidbench.pipelines.residence import move_to_device
+from vidbench.settings.catalogue import Component, Model
+from vidbench.settings.schema import Settings
 
 _ENCODERS = ("tokenizer", "tokenizer_2", "text_encoder", "text_encoder_2", "image_processor", "image_encoder")
 _WEIGHT_SEED = 0
@@ -61,7 +61,7 @@ def load_pipeline(
     pipeline.set_progress_bar_config(disable=True)
     if on_host:
         return pipeline.to("cpu", silence_dtype_warnings=True)
-    move_to_device(pipeline, settings, model, device, rank)
+    move_to_device(pipeline, settings, model, device, decodes=rank == 0)
     return pipeline
 
 

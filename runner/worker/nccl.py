@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from runner.events import DeviceState
-from runner.settings.plan import Job
+from runner.preflight.plan import Job
 
 # As in "Channel 00/1 : 0[0] -> 1[1] via P2P/CUMEM", "via SHM/direct/direct" and "[send] via NET/IB/0/GDRDMA".
 _CONNECTION = re.compile(r"Channel .* via (P2P|SHM|NET/[A-Za-z][\w ]*\w)")

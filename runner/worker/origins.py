@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
-from runner.settings.machine import Origin
+from runner.preflight.machine import Origin
+from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS
 
 # PYTHONPATH may put a checkout of these before the installed one.
 _MODULES = (

@@ -1,9 +1,9 @@
 """Says in one line where a run ran out of memory, and which of the settings that it lacks could help."""
 
-from runner.errors import Refusal
 from runner.events import Phase
-from runner.settings.families import GENERIC, TRAITS
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
+from vidbench.errors import OutOfMemory, Refusal
+from vidbench.families.base import GENERIC
 
 _DOING = {
     "start": "connecting the ranks",
@@ -30,14 +30,14 @@ def explain(error: BaseException, stage: Phase, plan: Plan) -> Refusal:
     ways = _ways_out(stage, plan, on_host)
     advice = ways[0] if len(ways) == 1 else f"{', '.join(ways[:-1])} or {ways[-1]}"
     opening = "Out of memory on the host" if on_host else f"Out of memory{limit}"
-    return Refusal(f"{opening} while {_DOING.get(stage, stage)}. Try {advice}.\n{type(error).__name__}: {error}")
+    return OutOfMemory(f"{opening} while {_DOING.get(stage, stage)}. Try {advice}.\n{type(error).__name__}: {error}")
 
 
 def _ways_out(stage: Phase, plan: Plan, on_host: bool) -> list[str]:
     """The exact ones first."""
     settings, model = plan.actual, plan.model
     is_resident = settings.offload == "none" and not on_host
-    can_cut = TRAITS[model.family].has_wan_vae and not (settings.vae_tiling or settings.vae_compile)
+    can_cut = model.traits.has_wan_vae and not (settings.vae_tiling or settings.vae_compile)
     is_running = stage not in ("start", "load", "options")
     ways = {
         "--no-check": stage in ("reference", "check"),

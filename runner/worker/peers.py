@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from torch._C._distributed_c10d import Store
 
-from runner.worker.attention.mesh import Mesh
+from vidbench.attention.mesh import Mesh
 
 _POLL_S = 0.005
 

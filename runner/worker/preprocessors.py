@@ -6,7 +6,7 @@ from typing import Any
 
 import transformers
 
-from runner.settings.catalogue import Model
+from vidbench.settings.catalogue import Model
 
 _SPECIAL = ("<pad>", "</s>", "<unk>")
 # HunyuanVideo-1.5 drops the first 108 tokens, which it takes for its template.

@@ -4,19 +4,25 @@ import importlib
 import inspect
 import os
 import platform
-import shutil
 import sys
-from collections.abc import Callable, Iterator
-from importlib.metadata import PackageNotFoundError, version
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 import torch
 
-from runner.settings.generic import REQUIRED
-from runner.settings.kernels import HUB_FA3, KERNEL_FUNCTIONS
-from runner.settings.machine import Gpu, Machine
+from runner.preflight.generic import REQUIRED
+from runner.preflight.machine import Machine
 from runner.worker.origins import find_origins
+from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS
+from vidbench.pipelines.this_process import (
+    describe_gpus,
+    first_line,
+    has_cpp_compiler,
+    hub_kernel_problem,
+    import_problem,
+    installed_versions,
+)
 
 _PACKAGES = (
     *("vidbench", "transformers", "accelerate", "triton"),
@@ -29,23 +35,13 @@ def describe_machine() -> Machine:
     accelerator = found.type if found and found.type in ("cuda", "xpu") else None
     return Machine(
         accelerator=accelerator,
-        gpus=tuple(_describe_gpus(accelerator)) if accelerator else (),
+        gpus=tuple(describe_gpus(accelerator)) if accelerator else (),
         unusable_gpu=None if accelerator else _why_gpu_is_unusable(),
-        kernels={module: _import_problem(module) for module in KERNEL_FUNCTIONS if module != HUB_FA3},
-        has_cpp_compiler=shutil.which(os.environ.get("CXX", "g++")) is not None,
+        kernels={module: import_problem(module) for module in KERNEL_FUNCTIONS if module != HUB_FA3},
+        has_cpp_compiler=has_cpp_compiler(),
         versions=_versions(),
         origins=find_origins(),
     )
-
-
-def hub_kernel_problem() -> str:
-    from runner.worker.attention.providers import load_kernel_module
-
-    try:
-        load_kernel_module(HUB_FA3)
-    except Exception as error:
-        return _first_line(error)
-    return ""
 
 
 def call_signatures(*class_names: str) -> dict[str, dict[str, object]]:
@@ -66,20 +62,6 @@ def call_signature(class_name: str) -> dict[str, object]:
     }
 
 
-def _describe_gpus(kind: str) -> Iterator[Gpu]:
-    for index in range(torch.accelerator.device_count()):
-        try:
-            card = torch.get_device_module(kind).get_device_properties(index)
-        except (AssertionError, RuntimeError):
-            if not index:
-                raise
-            return  # That count is NVML's. With MIG on, CUDA opens one slice and none of the other cards.
-        is_amd = torch.version.hip is not None
-        capability = (card.major, card.minor) if kind == "cuda" and not is_amd else None
-        multiprocessors = getattr(card, "multi_processor_count", None)
-        yield Gpu(card.name, str(card.uuid), card.total_memory, capability, multiprocessors, is_amd)
-
-
 def _why_gpu_is_unusable() -> str | None:
     if not any(Path("/dev").glob("nvidia[0-9]*")):
         return None
@@ -90,37 +72,19 @@ def _why_gpu_is_unusable() -> str | None:
     except RuntimeError as error:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hidden = "" if visible is None else f", with CUDA_VISIBLE_DEVICES={visible!r}"
-        return f"torch cannot open it ({_first_line(error)}{hidden})"
+        return f"torch cannot open it ({first_line(error)}{hidden})"
     return "torch finds no CUDA device"
-
-
-def _import_problem(module: str) -> str | None:
-    """Only an import shows that a build matches this torch."""
-    try:
-        # FA4 lives in a package named flash_attn, which then imports without FA2 in it.
-        return None if hasattr(importlib.import_module(module), KERNEL_FUNCTIONS[module]) else "not installed"
-    except Exception as error:
-        absent = isinstance(error, ModuleNotFoundError) and error.name in (module, module.partition(".")[0])
-        return "not installed" if absent else f"does not import, {_first_line(error)}"
 
 
 def _versions() -> dict[str, str | None]:
     versions = {"python": platform.python_version(), "torch": str(torch.__version__), "cuda": torch.version.cuda}
     if torch.cuda.is_available():
         versions["cudnn"] = str(torch.backends.cudnn.version())
-    for package in _PACKAGES:
-        try:
-            versions[package] = version(package)
-        except PackageNotFoundError:
-            continue
+    versions |= installed_versions(_PACKAGES)
     if torch.version.hip:
         versions["rocm"] = torch.version.hip
     # A checkout on PYTHONPATH hides the installed one, whose metadata is still found.
     return versions | {"diffusers": importlib.import_module("diffusers").__version__}
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
 if __name__ == "__main__":

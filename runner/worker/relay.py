@@ -15,7 +15,7 @@ from queue import SimpleQueue
 
 import msgspec
 
-from runner.settings.nodes import Nodes
+from runner.preflight.nodes import Nodes
 
 _POLL_S = 0.05
 _STORE_TIMEOUT = timedelta(seconds=30)

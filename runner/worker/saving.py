@@ -11,8 +11,8 @@ from diffusers.utils import export_to_video
 from PIL import Image
 
 from runner.events import FRAMES_FILE, LATENTS_FILE, Event, Warned
-from runner.settings.schema import Settings
 from runner.worker.measure.passes import Output
+from vidbench.settings.schema import Settings
 
 VIDEO = "video.mp4"
 # Enough for PSNR and SSIM. A whole video, uncompressed, would add hundreds of megabytes to every run.

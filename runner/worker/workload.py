@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from PIL import Image
 
-from runner.settings.catalogue import Model
-from runner.settings.media import read_image
-from runner.settings.schema import Settings
-from runner.worker.models import FAMILIES, KNOWN_FAMILIES
+from vidbench.families import FAMILIES, KNOWN_FAMILIES
+from vidbench.settings.catalogue import Model
+from vidbench.settings.media import read_image
+from vidbench.settings.schema import Settings
 
 
 class Workload:

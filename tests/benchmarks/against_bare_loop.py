@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 
 from runner.events import StepEnded
-from runner.results.journal import JournalReader
+from runner.preflight.machine import probe_machine
+from runner.results.store.journal import JournalReader
 from runner.results.text import gib, number
-from runner.settings.kernels import usable_kernels
-from runner.settings.machine import probe_machine
-from runner.settings.values import as_flags
 from tests.benchmarks.running import bare_step_ms, run_preset
 from tests.support.terminal import following
+from vidbench.attention.choice import usable_kernels
+from vidbench.settings.values import as_flags
 
 HEADINGS = ("Run", "Step, ms", "× stock", "Decode, s", "Compile, s", "Denoising, GiB", "First step, s", "Check")
 

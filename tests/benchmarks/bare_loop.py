@@ -6,15 +6,15 @@ import json
 
 from diffusers.models import attention_dispatch
 
-from runner.settings.kernels import choose_kernel
-from runner.settings.machine import probe_machine
-from runner.settings.presets import load_preset
-from runner.settings.resolve import resolve
-from runner.worker.attention.providers import load_kernel_module
+from runner.preflight.machine import probe_machine
+from runner.preflight.resolve import resolve
 from runner.worker.device import Device
 from runner.worker.loading import load_pipeline
-from runner.worker.optimizations.cuda_graph import replay_as_graph
 from runner.worker.workload import Workload
+from vidbench.attention.choice import choose_kernel
+from vidbench.attention.providers import load_kernel_module
+from vidbench.layers.cuda_graph import replay_as_graph
+from vidbench.settings.presets import load_preset
 
 
 def use_flash_attention_3(transformer, machine):

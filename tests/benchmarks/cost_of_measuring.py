@@ -3,9 +3,9 @@
 import argparse
 from statistics import mean, stdev
 
-from runner.settings.values import as_flags
 from tests.benchmarks.running import bare_step_ms, run_preset
 from tests.support.terminal import following
+from vidbench.settings.values import as_flags
 
 # Neither side decodes or checks, so both heat the card alike.
 MEASUREMENT = {"repeats": 1, "scope": "denoise", "check": False}

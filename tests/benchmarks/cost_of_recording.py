@@ -3,17 +3,18 @@
 import sys
 from statistics import fmean, stdev
 
+from runner.worker.options import change_execution, change_model, make_attention
+
 from runner import events
-from runner.settings.machine import probe_machine
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
+from runner.preflight.machine import probe_machine
+from runner.preflight.planning import preflight
 from runner.worker.device import Device
 from runner.worker.loading import load_pipeline
 from runner.worker.measure.passes import PipelinePasses
 from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
-from runner.worker.optimizations.order import change_execution, change_model, make_attention
 from runner.worker.workload import Workload
+from vidbench.settings.presets import load_preset
 
 PAIRS, STEPS = 6, 3
 

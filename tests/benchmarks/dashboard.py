@@ -13,13 +13,13 @@ from statistics import median
 import msgspec
 
 from runner import events
-from runner.home import home, runs_folder
-from runner.results.store import LOG, RESULT
-from runner.settings.machine import probe_machine
+from runner.preflight.machine import probe_machine
+from runner.results.store.folders import LOG, RESULT
 from tests.support import program
 from tests.support.journals import MEMORY, gpu_sample, live_run, stored_run
 from tests.support.plugins import plugin
 from tests.support.terminal import Terminal
+from vidbench.home import home, runs_folder
 
 RANKS = 8
 FLOOD_LINES, FLOOD_S = 100_000, 10

@@ -16,13 +16,13 @@ import msgspec
 
 from runner import events
 from runner.cli.progress_display import show_progress
-from runner.settings.machine import Machine, probe_machine
-from runner.settings.plan import Job
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
+from runner.preflight.machine import Machine, probe_machine
+from runner.preflight.plan import Job
+from runner.preflight.planning import preflight
 from runner.supervisor import launch
 from runner.supervisor.run import supervise
 from tests.support.terminal import Terminal
+from vidbench.settings.presets import load_preset
 
 MEMORY = events.Memory(2**30, 2**31, 2**29)
 STEP_S = 0.05

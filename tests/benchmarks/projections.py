@@ -1,7 +1,7 @@
 """Projects Wan 5B's step at 2, 4 and 8 ranks from one GPU, and prints the table of docs/performance.md."""
 
-from runner.settings.values import as_flags
 from tests.benchmarks.running import run_preset
+from vidbench.settings.values import as_flags
 
 SHORT = ("--scope=denoise", "--num_inference_steps=4", "--warmup_steps=1", "--repeats=1", "--no-check")
 LAYOUTS = [

@@ -5,10 +5,10 @@ import os
 import tempfile
 import time
 
-from runner.home import INSTALL_ROOT
-from runner.settings.machine import Machine
+from runner.preflight.machine import Machine
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.picture import paint
+from vidbench.home import INSTALL_ROOT
 
 SIZE = (120, 36)
 

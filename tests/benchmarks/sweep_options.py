@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.settings.machine import Machine
+from runner.preflight.machine import Machine
 from tests.support.checkpoints import save_checkpoint
 from tests.support.group import plan_on_checkpoint, run_cases
+from vidbench.errors import Refusal
 
 FAMILIES = ("wan", "vace", "i2v", "a14b", "cogvideox", "ltx", "hunyuan", "mochi")
 COMPILED = {"compile_mode": "default", "warmup_steps": 2}

@@ -2,9 +2,9 @@
 
 import sys
 
-from runner.home import SHIPPED_PRESETS
-from runner.settings.presets import toml_files
 from tests.benchmarks.running import run_preset
+from vidbench.home import SHIPPED_PRESETS
+from vidbench.settings.presets import toml_files
 
 LOSSY = {"ltx_layerwise", "wan_fp8"}
 

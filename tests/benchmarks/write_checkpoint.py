@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
-from runner.settings.catalogue import catalogue
-from runner.settings.schema import DEFAULTS
 from runner.worker.loading import build_encoder, build_random
+from vidbench.settings.catalogue import catalogue
+from vidbench.settings.schema import DEFAULTS
 
 
 def write_checkpoint(model, folder, tokenizer, borrowed):

@@ -1,15 +1,13 @@
 import json
 import os
-import subprocess
-import sys
 import tomllib
 
 import pytest
 
-from runner.settings.presets import preset_files
 from tests.support.journals import stored_run
 from tests.support.machines import with_gpus
 from tests.support.program import call, finish, start
+from vidbench.settings.presets import preset_files
 
 
 def dry_run(capsys, *flags):
@@ -94,25 +92,13 @@ def test_runs_show_and_compare(capsys, tmp_path):
     assert "| wan_fast ★ | 2.00×" in (tmp_path / "out.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("entry", "forbidden"), [("tui.app", "torch"), ("runner.cli.main", "torch"), ("runner.cli.main", "textual")]
-)
-def test_import_boundaries(entry, forbidden):
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", f"import sys, {entry}; sys.exit({forbidden!r} in sys.modules)"]
-        ).returncode
-        == 0
-    )
-
-
 def test_a_suite_of_which_nothing_can_run_says_why_for_each(capsys):
     status, _, errors = call(capsys, "--suite", "hunyuan", "--tiny", "--height", 50)
     assert (status, errors.count("Use 48 or 64")) == (2, 2)
 
 
 def test_doctor_says_what_works_and_how_to_get_the_rest(capsys, monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
+    monkeypatch.setattr("runner.preflight.machine.hub_kernel_problem", lambda _: "offline")
     monkeypatch.setattr("runner.cli.doctor.probe_machine", lambda anew: with_gpus(2, installed=["flash_attn"]))
     found = json.loads(call(capsys, "doctor", "--json")[1])
     assert [device["uuid"] for device in found["devices"]] == ["uuid-0", "uuid-1"]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from sentencepiece import SentencePieceTrainer
 
-from runner.results.journal import JournalReader
-from runner.results.store import load_history
-from runner.results.summarize import summarize
+from runner.results.store.folders import load_history
+from runner.results.store.journal import JournalReader
+from runner.results.store.summarize import summarize
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
 from tests.support.environments import install_wheel
 from tests.support.plugins import plugin

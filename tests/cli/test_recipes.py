@@ -9,10 +9,10 @@ from pathlib import Path
 
 import diffusers
 
-from runner.home import INSTALL_ROOT
-from runner.results.store import load_history
+from runner.results.store.folders import load_history
 from tests.support.environments import make_environment
 from tests.support.program import call, finish, start, wait_until
+from vidbench.home import INSTALL_ROOT
 
 SHORT = ("--tiny", "--warmup_steps=1", "--json")
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from runner.settings.kernels import usable_kernels
 from tests.support.group import run_cases
+from vidbench.attention.choice import usable_kernels
 
 FUSED = {"fuse_qkv": True, "fuse_qk_norm": True, "fuse_gelu": True, "dtype": "bfloat16"}
 FAST = FUSED | {

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from runner.errors import Refusal
-from runner.settings.kernels import APPROXIMATE_KERNELS, GPU_KERNELS, choose_kernel
-from runner.worker.attention.providers import load_provider
+from vidbench.attention.choice import APPROXIMATE_KERNELS, GPU_KERNELS, choose_kernel
+from vidbench.attention.providers import load_provider
+from vidbench.errors import Refusal
 
 
 @pytest.mark.parametrize("name", ["sdpa", *GPU_KERNELS])

@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from runner.worker.measure.host_copies import HostCopier
-from runner.worker.residence import fetch_while_running
 from tests.support.program import finish, start
+from vidbench.pipelines.residence import fetch_while_running
 
 CUDA = torch.device("cuda")
 

@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from runner import events
-from runner.results.journal import JournalReader
+from runner.results.store.journal import JournalReader
 from tests.support.faults import processes_in, start_with
 from tests.support.program import finish, start
 

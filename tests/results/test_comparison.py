@@ -3,10 +3,10 @@ import math
 import pytest
 
 from runner import events
-from runner.results.comparison import by_workload
-from runner.results.comparison_report import comparison_report, remarks
-from runner.results.entry import into_entries
-from runner.results.kernel_classes import classify
+from runner.results.analysis.comparison import by_workload
+from runner.results.analysis.entry import into_entries
+from runner.results.analysis.kernel_classes import classify
+from runner.results.reports.comparison_report import comparison_report, remarks
 from tests.support.journals import FAILED, compared, gain, stored_run, with_output
 
 LOSSY = events.Checked("lossy", "")

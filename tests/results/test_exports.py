@@ -8,11 +8,11 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from runner import events
-from runner.errors import Refusal
-from runner.results.exports.formats import FORMATS
-from runner.settings.plan import Seat
+from runner.preflight.plan import Seat
+from runner.results.reports.exports.formats import FORMATS
 from tests.support.journals import FAILED, compared, stored_run, with_output
 from tests.support.program import call
+from vidbench.errors import Refusal
 
 HOSTILE = "=a|b `c` <b>d</b> **e** _f_ [g](http://h.example) ~~i~~ &amp; \\ ``` #1 $x_$"
 LTX = events.Observed(facts={"model_class": "LTX", "parameters": 13_042_569_344, "flops_per_step": 2 * 10**14})

@@ -1,7 +1,7 @@
 from runner import events
-from runner.results.journal import JournalReader, JournalWriter
-from runner.results.progress import progress
-from runner.results.summarize import summarize
+from runner.results.reports.progress import progress
+from runner.results.store.journal import JournalReader, JournalWriter
+from runner.results.store.summarize import summarize
 from tests.support.journals import MEMORY, begin_run, stored_run
 
 

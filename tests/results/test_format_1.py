@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runner.results.store import open_run
-from runner.settings.presets import load_preset
+from runner.results.store.folders import open_run
 from tests.support.program import call
+from vidbench.settings.presets import load_preset
 
 FOLDERS = sorted((Path(__file__).parent / "format_1").iterdir())
 WITH_A_RESULT = [folder for folder in FOLDERS if (folder / "result.json").exists()]

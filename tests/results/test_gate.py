@@ -14,13 +14,14 @@ import msgspec
 import pytest
 
 from runner import events
-from runner.results.labels import note_request, request_names
-from runner.results.store import find_run, save_result, set_label
-from runner.settings.plan import Seat
-from runner.settings.values import headless_command
+from runner.preflight.plan import Seat
+from runner.results.analysis.lookup import find_run
+from runner.results.store.folders import save_result, set_label
+from runner.results.store.labels import note_request, request_names
 from tests.support.journals import FAILED, MEMORY, gpu_sample, stored_run, with_output
 from tests.support.kernels import kernel
 from tests.support.program import call
+from vidbench.settings.values import headless_command
 
 LABELS = ("compare", "label:before", "label:after")
 

@@ -7,13 +7,13 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from runner.results.comparison import Comparison
-from runner.results.entry import Entry
-from runner.results.gate import rule, worst
-from runner.results.labels import note_request
-from runner.results.limits import Limits
-from runner.results.result import Cause, Check
-from runner.results.store import new_run_folder, save_result, set_label
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.entry import Entry
+from runner.results.analysis.gate import rule, worst
+from runner.results.analysis.limits import Limits
+from runner.results.store.folders import new_run_folder, save_result, set_label
+from runner.results.store.labels import note_request
+from runner.results.store.result import Cause, Check
 from tests.support.journals import stored_run
 from tests.support.program import call
 

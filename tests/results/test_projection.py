@@ -1,10 +1,10 @@
 import pytest
 
 from runner import events
-from runner.results.comparison import Comparison
-from runner.results.exports.formats import FORMATS
-from runner.results.gate import rule
-from runner.results.limits import Limits
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.gate import rule
+from runner.results.analysis.limits import Limits
+from runner.results.reports.exports.formats import FORMATS
 from tests.support.journals import compared, stored_run
 from tests.support.program import call
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from runner.errors import Refusal
-from runner.home import write_atomically
-from runner.results.exports.formats import in_format
-from runner.results.exports.markdown import to_markdown
-from runner.results.listing import listing_of
-from runner.results.run_report import run_report
-from runner.results.store import find_run, load_history, open_run
+from runner.results.analysis.lookup import find_run
+from runner.results.reports.exports.formats import in_format
+from runner.results.reports.exports.markdown import to_markdown
+from runner.results.reports.run_report import run_report
+from runner.results.store.folders import load_history, open_run
+from runner.results.store.listing import listing_of
 from tests.support.journals import compared, stored_run
+from vidbench.errors import Refusal
+from vidbench.home import write_atomically
 
 
 def test_a_preset_means_its_latest_successful_run():

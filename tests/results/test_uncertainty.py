@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from runner.results.speedup import Speedup
-from runner.results.uncertainty import PROCESS_NOISE, estimate, ratio_interval
+from runner.results.analysis.speedup import Speedup
+from runner.results.analysis.uncertainty import PROCESS_NOISE, estimate, ratio_interval
 
 TRIALS = 2000
 

@@ -1,8 +1,8 @@
 import pytest
 
 from runner import events
-from runner.results.journal import JournalWriter
-from runner.results.summarize import summarize
+from runner.results.store.journal import JournalWriter
+from runner.results.store.summarize import summarize
 from tests.support.journals import MEMORY, begin_run, compared, stored_run
 
 BUILT = events.Compiled(0, "warmup", None, 0, "forward", seconds=10, graphs=1)

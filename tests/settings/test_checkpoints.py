@@ -6,11 +6,11 @@ import shutil
 import pytest
 from diffusers.pipelines.hunyuan_video1_5.image_processor import HunyuanVideo15ImageProcessor
 
-from runner.errors import Refusal
-from runner.settings.catalogue import catalogue
-from runner.settings.weight_files import select_files
+from runner.preflight.weight_files import select_files
 from tests.support.group import plan_for
 from tests.support.machines import with_gpus
+from vidbench.errors import Refusal
+from vidbench.settings.catalogue import catalogue
 
 H100 = with_gpus()
 WAN, COGVIDEOX = "wan-ai/wan2.2-ti2v-5b-diffusers", "zai-org/cogvideox-2b"

@@ -8,14 +8,14 @@ import pytest
 from huggingface_hub import constants
 
 from runner import events
-from runner.errors import Refusal
-from runner.results.journal import JournalReader
+from runner.results.store.journal import JournalReader
 from runner.worker.download import download
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
 from tests.support.group import plan_for
 from tests.support.hub import COMMIT, REPO, serving
 from tests.support.machines import NO_GPU, with_gpus
 from tests.support.program import finish, start
+from vidbench.errors import Refusal
 
 VAE = "vae/diffusion_pytorch_model.safetensors"
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"

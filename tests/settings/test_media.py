@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner.errors import Refusal
-from runner.settings.media import read_frames, read_image
+from vidbench.errors import Refusal
+from vidbench.settings.media import read_frames, read_image
 
 RAMP = np.linspace(300, 65535, 32 * 16).round().astype(np.uint16).reshape(16, 32)
 GREYS = [20 * index for index in range(1, 10)]

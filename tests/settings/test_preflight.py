@@ -3,16 +3,17 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
-from runner.errors import Refusal
-from runner.home import SHIPPED_PRESETS
-from runner.settings.machine import Gpu, Machine, Origin
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset, toml_files
-from runner.settings.values import parse_values
+from runner.preflight.machine import Machine, Origin
+from runner.preflight.planning import preflight
 from tests.support.group import plan_for
 from tests.support.journals import stored_run
 from tests.support.machines import NO_GPU, with_gpus
 from tests.support.program import call
+from vidbench.errors import Refusal
+from vidbench.home import SHIPPED_PRESETS
+from vidbench.settings.hardware import Gpu
+from vidbench.settings.presets import load_preset, toml_files
+from vidbench.settings.values import parse_values
 
 H100 = with_gpus(installed=["flash_attn_interface"])
 A100 = with_gpus(name="A100", capability=(8, 0))
@@ -28,7 +29,7 @@ def with_sage(version, **card):
 
 @pytest.fixture(autouse=True)
 def no_hub_kernel(monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
+    monkeypatch.setattr("runner.preflight.machine.hub_kernel_problem", lambda _: "offline")
 
 
 def plan(preset="wan_stock", machine=H100, **settings):
@@ -104,7 +105,7 @@ def test_auto_takes_the_best_kernel_that_works(machine, dtype, provider, module)
 
 
 def test_fa3_falls_back_on_the_hub(monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: None)
+    monkeypatch.setattr("runner.preflight.machine.hub_kernel_problem", lambda _: None)
     assert plan(machine=with_gpus(), attention_provider="fa3").kernel_module == "kernels-community/flash-attn3"
 
 

@@ -1,10 +1,11 @@
 import pytest
 
-from runner.errors import Refusal
-from runner.settings.presets import MAX_EXTENDS_DEPTH, MAX_FILE_BYTES, load_preset
-from runner.settings.resolve import merge
-from runner.settings.schema import SETTINGS
-from runner.settings.values import as_text, parse_values
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import as_text
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import MAX_EXTENDS_DEPTH, MAX_FILE_BYTES, load_preset
+from vidbench.settings.schema import SETTINGS
+from vidbench.settings.values import parse_values
 
 CLEAN = 'extends = "wan_eager"\nnum_frames = 49\ncompile_mode = "max-autotune"\ntf32 = false\ndtype = "float16"\n'
 

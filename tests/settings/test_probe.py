@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from runner.settings import machine
-from runner.settings.kernels import choose_kernel
+from runner.preflight import machine
 from runner.worker.probe import describe_machine
+from vidbench.attention.choice import choose_kernel
 
 
 @pytest.fixture

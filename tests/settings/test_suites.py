@@ -1,11 +1,11 @@
 import pytest
 
-from runner.errors import Refusal
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
-from runner.settings.schedule import schedule
-from runner.settings.suites import load_suite, suite_files
+from runner.preflight.planning import preflight
+from runner.preflight.schedule import schedule
+from runner.preflight.suites import load_suite, suite_files
 from tests.support.machines import NO_GPU, with_gpus
+from vidbench.errors import Refusal
+from vidbench.settings.presets import load_preset
 
 SWEEP = 'presets = ["wan_eager", "wan_stock"]\nbaseline = "wan_stock"\n[matrix]\nnum_frames = [49, 81]\nrepeats = 2\n'
 

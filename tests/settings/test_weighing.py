@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags
-from runner.errors import Refusal
-from runner.settings.host_memory import host_memory_bytes
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
+from runner.preflight.host_memory import host_memory_bytes
+from runner.preflight.planning import preflight
 from tests.support.machines import with_gpus
+from vidbench.errors import Refusal
+from vidbench.settings.presets import load_preset
 
 
 def plan(preset, flags="", gib=80, cards=1, host_gib=None):

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from runner import events
-from runner.results.journal import JOURNAL, JournalReader
-from runner.results.store import load_history, open_run
+from runner.results.store.folders import load_history, open_run
+from runner.results.store.journal import JOURNAL, JournalReader
 from runner.supervisor.queue import request_cancel
 from tests.support.faults import on_this_device, processes_in, stalled_run, start_with, torchrun_of
 from tests.support.plugins import FAULT_STEP, plugin

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from runner import events
-from runner.home import child_environment
-from runner.results.remedies import remedy
-from runner.results.result import Cause
-from runner.results.state import RunState
-from runner.settings.plan import Job
+from runner.child_environment import child_environment
+from runner.preflight.plan import Job
+from runner.results.reports.remedies import remedy
+from runner.results.store.result import Cause
+from runner.results.store.state import RunState
 from runner.supervisor import hangs
 from runner.worker.nccl import transports_in
 from tests.support.group import plan_for
@@ -22,8 +22,8 @@ from runner.worker.device import Device
 from runner.worker.joining import connect_or_use_gloo
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
-from runner.settings.resolve import resolve
-from runner.settings.machine import Machine
+from runner.preflight.resolve import resolve
+from runner.preflight.machine import Machine
 
 rank, store = int(sys.argv[1]), dist.FileStore(sys.argv[2], 2)
 settings, _ = resolve([], {"ulysses_degree": 2}, Machine())

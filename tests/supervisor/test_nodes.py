@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from runner import events
-from runner.results.journal import JournalReader
+from runner.results.store.journal import JournalReader
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
 from tests.support.faults import on_this_device, processes_in, stalled_run
 from tests.support.plugins import FAULT_STEP, plugin

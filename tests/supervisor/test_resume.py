@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from runner.results.entry import into_entries
-from runner.settings.machine import Origin
-from runner.settings.presets import load_preset
-from runner.settings.schedule import schedule
-from runner.settings.suites import Member
+from runner.preflight.machine import Origin
+from runner.preflight.schedule import schedule
+from runner.preflight.suites import Member
+from runner.results.analysis.entry import into_entries
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import worker_environment
 from runner.supervisor.resume import resume
 from runner.supervisor.sources import describe_sources
 from tests.support.journals import opening_events, stored_run
 from tests.support.machines import NO_GPU
+from vidbench.settings.presets import load_preset
 
 
 @pytest.fixture

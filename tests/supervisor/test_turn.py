@@ -2,13 +2,13 @@
 
 import pytest
 
-from runner.errors import Refusal
-from runner.results.journal import JournalWriter
-from runner.results.store import new_run_folder
+from runner.results.store.folders import new_run_folder
+from runner.results.store.journal import JournalWriter
 from runner.supervisor import nvml, queue
 from runner.supervisor.monitor import Recorder
 from runner.supervisor.turn import check_idle_cards, wait_for_devices
 from tests.support.journals import begin_run, live_run, opening_events
+from vidbench.errors import Refusal
 
 IDLE = {"utilization_percent": 0, "memory_used_bytes": 2**29, "other_processes": 0}
 

@@ -9,7 +9,7 @@ import transformers
 from diffusers.utils import load_image, load_video
 from PIL import Image
 
-from runner.settings.catalogue import catalogue
+from vidbench.settings.catalogue import catalogue
 
 TEXT_WIDTH = 16
 
@@ -164,6 +164,9 @@ BUILDERS = {
     "ltx": _ltx,
     "hunyuan": _hunyuan,
     "mochi": _mochi,
+    "skyreels": lambda: diffusers.SkyReelsV2Pipeline(
+        **_wan_parts(), transformer=_wan_transformer(diffusers.SkyReelsV2Transformer3DModel)
+    ),
 }
 
 
@@ -181,19 +184,30 @@ def save_checkpoint(name, folder):
         first.save(folder / file, save_all=True, append_images=others)
 
 
-def plain_diffusers(folder, device="cpu", output_type="latent", dtype=torch.float32, **changes):
-    arguments = workload_of(folder.name, folder) | changes
-    pipeline_class = diffusers.WanImageToVideoPipeline if "image" in arguments else diffusers.DiffusionPipeline
-    pipeline = pipeline_class.from_pretrained(folder, dtype=dtype).to(device)
+def load(folder, pipeline_class=diffusers.DiffusionPipeline, dtype=torch.float32):
+    pipeline = pipeline_class.from_pretrained(folder, dtype=dtype)
     pipeline.set_progress_bar_config(disable=True)
-    arguments |= {name: load_image(arguments[name]) for name in ("image", "last_image") if name in arguments}
+    return pipeline
+
+
+def request_of(pipeline, folder, output_type="latent", **changes):
+    """What the pipeline makes of the checkpoint's workload, with these changes."""
+    arguments = workload_of(folder.name, folder) | changes
+    arguments |= {name: load_image(arguments[name]) for name in ("image", "last_image") if arguments.get(name)}
     for name in ("video", "mask"):
         if path := arguments.pop(f"control_{name}", None):
             arguments[name] = [frame.convert("RGB") for frame in load_video(path)]
     if hasattr(pipeline, "guider"):
-        pipeline.guider = diffusers.ClassifierFreeGuidance(arguments.pop("guidance_scale"))
+        guider = arguments.pop("guider", diffusers.ClassifierFreeGuidance)
+        pipeline.guider = guider(arguments.pop("guidance_scale"))
     generator = torch.Generator("cpu").manual_seed(arguments.pop("seed"))
     return pipeline(**arguments, generator=generator, output_type=output_type).frames.float().cpu().numpy()
+
+
+def plain_diffusers(folder, device="cpu", output_type="latent", dtype=torch.float32, **changes):
+    has_image = "image" in workload_of(folder.name, folder) | changes
+    pipeline = load(folder, diffusers.WanImageToVideoPipeline if has_image else diffusers.DiffusionPipeline, dtype)
+    return request_of(pipeline.to(device), folder, output_type, **changes)
 
 
 def relative_error(actual, expected):

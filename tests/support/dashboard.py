@@ -4,8 +4,8 @@ import asyncio
 import shutil
 from contextlib import asynccontextmanager
 
-from runner.home import INSTALL_ROOT, runs_folder
 from tui.app import Dashboard
+from vidbench.home import INSTALL_ROOT, runs_folder
 
 EXAMPLES = INSTALL_ROOT / "docs" / "examples" / "runs"
 

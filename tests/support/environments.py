@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import venv
 
-from runner.home import INSTALL_ROOT
+from vidbench.home import INSTALL_ROOT
 
 
 def make_environment(folder):

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import torch
 
-from runner.results.store import load_history
+from runner.results.store.folders import load_history
 from tests.support.plugins import FAULT_STEP, plugin
 from tests.support.program import QUICK, is_gone, start, wait_until
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from runner.child_environment import child_environment
 from runner.events import Checked, EventStream, Observed, encode_event
-from runner.home import child_environment
-from runner.settings.plan import Plan
-from runner.settings.preflight import preflight
-from runner.settings.presets import Preset
-from runner.settings.values import parse_values
+from runner.preflight.plan import Plan
+from runner.preflight.planning import preflight
 from tests.support.checkpoints import workload_of
+from vidbench.settings.presets import Preset
+from vidbench.settings.values import parse_values
 
 RANKS = 4
 TIMEOUT_S = 1500
@@ -120,12 +120,12 @@ def _serve(folder):
     import torch
     import torch.distributed as dist
 
-    from runner.worker.attention.mesh import join_mesh
     from runner.worker.benchmark import measure
     from runner.worker.device import Device
     from runner.worker.measure.compile_events import watch_compiler
     from runner.worker.measure.timeline import Timeline
     from runner.worker.peers import Peers
+    from vidbench.attention.mesh import join_mesh
 
     rank = int(os.environ["RANK"])
     store = dist.FileStore(str(folder / "store"), RANKS)

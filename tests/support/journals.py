@@ -8,17 +8,17 @@ import msgspec
 import numpy as np
 
 from runner import events
-from runner.results.comparison import Comparison
-from runner.results.entry import into_entries
-from runner.results.journal import JournalWriter
-from runner.results.store import new_run_folder, save_result
-from runner.results.summarize import summarize
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
-from runner.settings.values import parse_values
+from runner.preflight.planning import preflight
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.entry import into_entries
+from runner.results.store.folders import new_run_folder, save_result
+from runner.results.store.journal import JournalWriter
+from runner.results.store.summarize import summarize
 from runner.supervisor.queue import hold_ticket, take_turn
 from runner.supervisor.run import opening_event
 from tests.support.machines import with_gpus
+from vidbench.settings.presets import load_preset
+from vidbench.settings.values import parse_values
 
 MEMORY = events.Memory(allocated_bytes=2**30, reserved_bytes=2**31, host_bytes=2**29)
 

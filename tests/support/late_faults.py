@@ -11,7 +11,7 @@ from pathlib import Path
 import diffusers
 import torch
 
-from runner.worker.models.family import transformers_of
+from vidbench.pipelines.parts import transformers_of
 
 
 def shortcut(name):

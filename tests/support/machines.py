@@ -1,6 +1,7 @@
 """Stand-ins for hardware, for tests of preflight."""
 
-from runner.settings.machine import Gpu, Machine
+from runner.preflight.machine import Machine
+from vidbench.settings.hardware import Gpu
 
 NO_GPU = Machine()
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from runner.worker.attention.layer import Attention
-from runner.worker.attention.providers import Provider
-from runner.worker.models.family import transformers_of
+from vidbench.attention.layer import Attention
+from vidbench.attention.providers import Provider
+from vidbench.pipelines.parts import transformers_of
 
 
 def fault(name):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from runner import events
-from runner.results.store import RESULT, find_run, load_history, set_label
+from runner.results.analysis.lookup import find_run
+from runner.results.store.folders import RESULT, load_history, set_label
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.journals import FAILED, live_run, stored_run, with_output
 from tests.support.machines import NO_GPU

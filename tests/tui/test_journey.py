@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from runner.results.store import load_history
+from runner.results.store.folders import load_history
 from runner.supervisor.queue import tickets
 from tests.support.dashboard import dashboard
 from tests.support.program import call

@@ -3,7 +3,7 @@
 import time
 
 from runner import events
-from runner.results.store import LOG
+from runner.results.store.folders import LOG
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.journals import MEMORY, gpu_sample, live_run, stored_run
 from tests.support.machines import NO_GPU

@@ -4,12 +4,12 @@ import shlex
 
 from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags
-from runner.settings.plan import Seat
-from runner.settings.presets import load_preset
-from runner.settings.resolve import merge
+from runner.preflight.plan import Seat
 from tests.support.dashboard import dashboard
 from tests.support.journals import stored_run
 from tests.support.machines import NO_GPU, with_gpus
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import load_preset
 
 
 def write_preset(home, name, text):

@@ -10,12 +10,12 @@ import pytest
 
 from runner import events
 from runner.events import encode_event
-from runner.home import runs_folder
-from runner.results.journal import JOURNAL
-from runner.results.store import LOG
+from runner.results.store.folders import LOG
+from runner.results.store.journal import JOURNAL
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.journals import gpu_sample, opening_events
 from tests.support.machines import with_gpus
+from vidbench.home import runs_folder
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 START = 1_800_000_000

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 from msgspec.structs import asdict, replace
 
-from runner.errors import Refusal
-from runner.results.result import Cause, Check, CompileIncident
-from runner.settings.preflight import preflight
-from runner.settings.presets import load_preset
+from runner.preflight.planning import preflight
+from runner.results.store.result import Cause, Check, CompileIncident
 from runner.tuning.goal import Goal, parse_duration, parse_memory
 from runner.tuning.report import candidate_records
 from runner.tuning.search import Search, Stopped
@@ -17,6 +15,8 @@ from runner.tuning.space import Space
 from runner.tuning.trial import Measured
 from tests.support.journals import stored_run
 from tests.support.machines import with_gpus
+from vidbench.errors import Refusal
+from vidbench.settings.presets import load_preset
 
 MACHINE = with_gpus(4, installed=["flash_attn_interface"])
 GIB = 2**30
@@ -70,7 +70,7 @@ class Card:
 
 @pytest.fixture(autouse=True)
 def no_hub_kernel(monkeypatch):
-    monkeypatch.setattr("runner.settings.kernels.hub_kernel_problem", lambda _: "offline")
+    monkeypatch.setattr("runner.preflight.machine.hub_kernel_problem", lambda _: "offline")
 
 
 def search(card=None, fixed=None, preset="wan_stock", **limits):

@@ -8,11 +8,11 @@ from diffusers import WanPipeline
 from runner import events
 from runner.worker.check.sampling import choose_steps
 from runner.worker.measure.recording import Trajectory
-from runner.worker.models.family import embed_prompts
 from tests.support.checkpoints import WORKLOAD, relative_error
 from tests.support.group import plan_for
 from tests.support.late_faults import planted, shortcut
 from tests.support.machines import NO_GPU
+from vidbench.families.base import embed_prompts
 
 IN_A_STEP, STEP_TIMES = ("attention", "block", "guidance", "scheduler"), ("first", "middle", "last", "one_repeat")
 ULYSSES, PARALLEL = {"ulysses_degree": 2}, {"guidance": "parallel"}

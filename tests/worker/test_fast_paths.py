@@ -11,17 +11,15 @@ from torch._inductor.sizevars import SizeVarAllocator
 from torch._inductor.virtualized import V
 
 from runner import events
-from runner.settings.catalogue import catalogue
-from runner.worker.fp8 import quantize_heads
 from runner.worker.loading import build_random
-from runner.worker.optimizations.decoder import change_decoder
-from runner.worker.optimizations.fp8_linear import Fp8Linear
-from runner.worker.optimizations.persistent_reductions import RowChoices
-from runner.worker.optimizations.trimmed_context import _key_bias
 from tests.support.checkpoints import plain_diffusers, relative_error
-from tests.support.group import plan_for
-from tests.support.machines import NO_GPU
+from tests.support.decoders import change_decoder
 from tests.support.plugins import plugin
+from vidbench.kernels.fp8 import quantize_heads
+from vidbench.kernels.row_choices import RowChoices
+from vidbench.layers.fp8_linear import Fp8Linear
+from vidbench.settings.catalogue import catalogue
+from vidbench.techniques.trim_context import _key_bias
 
 TOLERANCE = 1e-4
 LESS_WORK = {"trim_context": True, "guidance": "batched", "share_first_attention": True}
@@ -91,7 +89,7 @@ def test_wans_decoder_is_compiled_with_only_tensors_in_its_cache_and_gives_the_s
     latents, cached = torch.randn(2, vae.config.z_dim, 4, 2, 3), set()
     with torch.no_grad(), torch.compiler.set_stance("force_eager"):
         stock = vae.decode(latents)[0]
-        change_decoder(vae, plan_for(NO_GPU, scope="pipeline", vae_compile=True).actual)
+        change_decoder(vae, vae_compile=True)
         vae.decoder.register_forward_hook(lambda *_: cached.update(map(type, vae._feat_map)))
         torch.testing.assert_close(vae.decode(latents)[0], stock)
     assert cached - {type(None)} == {torch.Tensor}

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from runner.settings.catalogue import catalogue
 from runner.worker.loading import build_encoder, build_random, fingerprint, load_pipeline
 from runner.worker.workload import Workload
 from tests.support.checkpoints import WORKLOAD
 from tests.support.group import plan_for
 from tests.support.machines import NO_GPU
+from vidbench.settings.catalogue import catalogue
 
 
 @pytest.mark.parametrize("model", catalogue().values(), ids=lambda model: model.title)

@@ -7,12 +7,12 @@ import pynvml
 import pytest
 import torch
 
-from runner.settings.catalogue import catalogue
-from runner.settings.strips import count_strips
 from runner.worker import footprint, out_of_memory
-from runner.worker.optimizations.decoder_strips import in_strips
 from tests.support.group import plan_for
 from tests.support.machines import with_gpus
+from vidbench.layers.decoder_strips import in_strips
+from vidbench.settings.catalogue import catalogue
+from vidbench.techniques.vae_budget import count_strips
 
 GIB = 2**30
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from runner.settings.kernels import GPU_KERNELS, KERNEL_FUNCTIONS
-from runner.worker.attention.providers import load_provider
+from vidbench.attention.choice import GPU_KERNELS, KERNEL_FUNCTIONS
+from vidbench.attention.providers import load_provider
 
 
 def exact(query, key, value):

@@ -4,21 +4,20 @@ import copy
 
 import pytest
 import torch
-from msgspec.structs import replace
 from torch.nn.functional import gelu
 
-from runner.settings.catalogue import catalogue
-from runner.worker.attention.fused_norm import fuse_norms
-from runner.worker.attention.layer import Attention
-from runner.worker.attention.providers import load_provider
 from runner.worker.loading import build_random, load_pipeline
 from runner.worker.measure.first_step import first_step
-from runner.worker.models import KNOWN_FAMILIES
-from runner.worker.optimizations.decoder import change_decoder
-from runner.worker.triton_kernels.gelu_quantize import gelu_quantize
 from runner.worker.workload import Workload
-from tests.support.group import plan_for, plan_on_checkpoint
+from tests.support.decoders import change_decoder
+from tests.support.group import plan_on_checkpoint
 from tests.support.machines import NO_GPU
+from vidbench.attention.layer import Attention
+from vidbench.attention.providers import load_provider
+from vidbench.families import KNOWN_FAMILIES
+from vidbench.kernels.gelu_quantize import gelu_quantize
+from vidbench.layers.fused_norm import fuse_norms
+from vidbench.settings.catalogue import catalogue
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -75,6 +74,6 @@ def test_the_fused_decoder_gives_the_stock_frames(model_id):
         if name.endswith("gamma"):
             parameter += torch.randn_like(parameter) / 4
     fused = copy.deepcopy(stock)
-    change_decoder(fused, replace(plan_for(NO_GPU, scope="pipeline").actual, vae_fuse=True))
+    change_decoder(fused, vae_fuse=True)
     latents = torch.randn(1, stock.config.z_dim, 4, 2, 3, device=DEVICE)
     torch.testing.assert_close(fused.to(DEVICE).decode(latents)[0], stock.decode(latents)[0], atol=1e-5, rtol=1e-4)

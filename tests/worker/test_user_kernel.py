@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from runner import events
-from runner.worker.attention.providers import load_provider
 from tests.support.checkpoints import plain_diffusers, relative_error
 from tests.support.kernels import kernel
 from tests.support.plugins import plugin
+from vidbench.attention.providers import load_provider
 
 EXACT = {
     **{

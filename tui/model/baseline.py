@@ -3,19 +3,19 @@
 from itertools import islice
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.results.listing import Listing
-from runner.results.result import Result
-from runner.results.speedup import workload_difference
-from runner.results.store import open_run
-from runner.settings.schema import DEFAULTS, TECHNIQUES
+from runner.results.analysis.speedup import workload_difference
+from runner.results.store.folders import open_run
+from runner.results.store.listing import Listing
+from runner.results.store.result import Result
+from vidbench.errors import Refusal
+from vidbench.techniques import techniques_on
 
 _CANDIDATES_OPENED = 30
 
 
 def find_baseline(run: Result, listings: list[Listing], chosen: str | None) -> Result | None:
     """The user's choice, else the baseline of the run's suite, else the latest stock run. All of the same workload."""
-    shape = [run.effective[name] for name in ("model", "num_frames", "height", "width", "device")]
+    shape = [run.facts.model, run.facts.num_frames, run.facts.height, run.facts.width, run.facts.device]
 
     def is_meant(one: Listing) -> bool:
         return one.folder == chosen or (one.group is not None and (one.group, one.slot) == (run.group, 0))
@@ -40,6 +40,5 @@ def find_baseline(run: Result, listings: list[Listing], chosen: str | None) -> R
 
 
 def _is_stock(run: Result) -> bool:
-    # The options of the VAE and the encoders do not touch the steps.
-    names = [name for name in (*TECHNIQUES, "plugin", "profile") if not name.startswith(("vae_", "offload_encoders"))]
-    return all(run.settings.get(name, DEFAULTS[name]) == DEFAULTS[name] for name in names)
+    """The options of the VAE and the encoders do not touch the steps."""
+    return not run.asked.profile and all(one.part != "transformer" for one in techniques_on(run.asked))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from runner.errors import Refusal
-from runner.home import user_presets_folder
-from runner.settings.catalogue import catalogue
-from runner.settings.presets import DEFAULT_PRESET, Preset, load_preset, preset_files
-from runner.settings.resolve import merge
-from runner.settings.schema import DEFAULTS
-from runner.settings.suites import Suite, load_suite, suite_files
+from runner.preflight.suites import Suite, load_suite, suite_files
+from vidbench.errors import Refusal
+from vidbench.home import user_presets_folder
+from vidbench.settings.catalogue import catalogue
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import DEFAULT_PRESET, Preset, load_preset, preset_files
+from vidbench.settings.schema import DEFAULTS
 
 Kind = Literal["preset", "suite"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from runner import events
 from runner.events import Event
-from runner.results.progress import describe_compile
-from runner.results.state import RunState
+from runner.results.reports.progress import describe_compile
+from runner.results.store.state import RunState
+from runner.results.store.validity import SLOWDOWNS
 from runner.results.text import number
-from runner.results.validity import SLOWDOWNS
 
 _HAPPENINGS_KEPT = 500
 _MEMORY_POINTS_KEPT = 400

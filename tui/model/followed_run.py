@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
-from runner.errors import Refusal
 from runner.events import Event
 from runner.naming import run_name
-from runner.results.journal import JournalReader
-from runner.results.state import RunState
+from runner.results.store.journal import JournalReader
+from runner.results.store.state import RunState
 from tui.model.digest import Digest
+from vidbench.errors import Refusal
 
 # Enough for a minute of history. The journal has them all.
 _SENSOR_READINGS_KEPT = 240

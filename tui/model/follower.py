@@ -3,9 +3,9 @@
 from collections import deque
 from pathlib import Path
 
-from runner.home import runs_folder
 from runner.supervisor.queue import tickets
 from tui.model.followed_run import FollowedRun, Replay
+from vidbench.home import runs_folder
 
 _ENDED_RUNS_KEPT = 5
 

@@ -1,7 +1,7 @@
 """A line for each GPU that a run could take, with what it is doing now."""
 
+from runner.preflight.machine import Machine
 from runner.results.text import gib
-from runner.settings.machine import Machine
 from runner.supervisor import nvml
 
 

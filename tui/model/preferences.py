@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from runner.home import home, write_atomically
+from vidbench.home import home, write_atomically
 
 _FILE = "dashboard.json"
 

@@ -4,15 +4,15 @@ import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.settings.machine import Machine
-from runner.settings.plan import Plan
-from runner.settings.resolve import merge, stated_ranks
-from runner.settings.schedule import Schedule, Skipped, schedule
-from runner.settings.schema import DEFAULTS
-from runner.settings.suites import Member
-from runner.settings.values import Values, as_flags, headless_command
+from runner.preflight.machine import Machine
+from runner.preflight.plan import Plan
+from runner.preflight.schedule import Schedule, Skipped, schedule
+from runner.preflight.suites import Member
 from tui.model.choices import Choice, load_choice
+from vidbench.errors import Refusal
+from vidbench.settings.merging import merge, stated_ranks
+from vidbench.settings.schema import DEFAULTS
+from vidbench.settings.values import Values, as_flags, headless_command
 
 _FALLBACKS: dict[str, Values] = {
     "Random weights: the real architecture, with no download": {"weights": "random"},

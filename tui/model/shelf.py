@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from runner.results.listing import Listing
-from runner.settings.machine import Machine
-from runner.settings.plan import Plan
-from runner.settings.schedule import Schedule
-from runner.settings.values import Values, canonical
+from runner.preflight.machine import Machine
+from runner.preflight.plan import Plan
+from runner.preflight.schedule import Schedule
+from runner.results.store.listing import Listing
 from tui.model.choices import Choice, Kind, load_choices
 from tui.model.request import Request
+from vidbench.settings.values import Values, canonical
 
 
 class Shelf:

@@ -5,10 +5,11 @@ import subprocess
 import sys
 from datetime import datetime
 
-from runner.errors import Refusal
-from runner.home import child_environment, home
-from runner.settings.values import as_flags
+from runner.child_environment import child_environment
 from tui.model.request import Request
+from vidbench.errors import Refusal
+from vidbench.home import home
+from vidbench.settings.values import as_flags
 
 
 def split_flags(typed: str) -> list[str]:

@@ -2,10 +2,10 @@
 
 import threading
 
-from runner.home import runs_folder
-from runner.results.listing import Lister, Listing, Unreadable
-from runner.settings.machine import Machine, probe_machine
+from runner.preflight.machine import Machine, probe_machine
+from runner.results.store.listing import Lister, Listing, Unreadable
 from tui.model.follower import Follower
+from vidbench.home import runs_folder
 
 
 class Workbench:

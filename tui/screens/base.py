@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from runner.errors import Refusal
-from runner.results.store import open_run
+from runner.results.reports.usage import usage_code, why_not_to_use
+from runner.results.store.folders import open_run
 from runner.results.text import printable
 from runner.supervisor.detached import start_detached
 from runner.supervisor.queue import request_cancel
@@ -22,6 +22,7 @@ from tui.widgets.deck import Deck
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.key_bar import KeyBar
 from tui.widgets.top_bar import TopBar
+from vidbench.errors import Refusal
 
 
 class MainScreen(Screen[None]):
@@ -64,6 +65,17 @@ class MainScreen(Screen[None]):
     def copy(self, text: str, what: str) -> None:
         self.app.copy_to_clipboard(text)
         self.tell(f"Sent {what} to the terminal's clipboard.")
+
+    def copy_usage(self, folder: Path) -> None:
+        try:
+            run = open_run(folder)
+        except Refusal as refusal:
+            self.complain(refusal)
+            return
+        if obstacle := why_not_to_use(run):
+            self.tell(f"{run.name} has no code to copy. {obstacle}")
+        else:
+            self.copy(usage_code(run), f"the Python that applies {run.name}")
 
     def stop_run(self, run: FollowedRun | None) -> None:
         if run is None or run.state.finished:

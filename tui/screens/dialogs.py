@@ -11,9 +11,9 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, SelectionList, Static
 
-from runner.errors import Refusal
-from runner.results.terminal import plain
+from runner.results.reports.terminal import plain
 from tui.widgets.text_panel import ScrollPanel, set_title
+from vidbench.errors import Refusal
 
 Answer = TypeVar("Answer")
 

@@ -3,11 +3,11 @@
 import asyncio
 from datetime import datetime
 
-from runner.errors import Refusal
-from runner.results.comparison import Comparison
-from runner.results.exports.formats import export, format_for
+from runner.results.analysis.comparison import Comparison
+from runner.results.reports.exports.formats import export, format_for
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, typed_path
+from vidbench.errors import Refusal
 
 
 async def export_to_file(screen: MainScreen, comparison: Comparison, format_name: str | None) -> None:

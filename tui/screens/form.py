@@ -15,12 +15,8 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from runner.errors import Refusal
-from runner.results.terminal import plain
-from runner.settings.resolve import merge, resolve
-from runner.settings.saving import path_for, save_preset
-from runner.settings.schema import CODE_SETTINGS, DEFAULTS, SETTINGS, is_function
-from runner.settings.values import Values, as_text, parse_values
+from runner.preflight.resolve import resolve
+from runner.results.reports.terminal import plain
 from tui.model.request import Request
 from tui.model.workbench import Workbench
 from tui.screens.dialogs import Ask, Confirm, Pick
@@ -28,6 +24,12 @@ from tui.widgets.filter_input import FilterInput
 from tui.widgets.key_bar import KeyBar
 from tui.widgets.row_table import Column, Row, RowTable
 from tui.widgets.text_panel import set_title
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import as_text, is_function
+from vidbench.settings.merging import merge
+from vidbench.settings.saving import path_for, save_preset
+from vidbench.settings.schema import CODE_SETTINGS, DEFAULTS, SETTINGS
+from vidbench.settings.values import Values, parse_values
 
 _OWN_FUNCTION = "your own file.py:function"
 _SETTLE_S = 0.1

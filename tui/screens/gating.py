@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from rich.console import Group
 
-from runner.errors import Refusal
-from runner.results.comparison import Comparison
-from runner.results.gate import describe, rule
-from runner.results.limits import Limits, parse_limits
-from runner.results.pairing import pair_up, pairing_report
-from runner.results.store import load_history
-from runner.results.terminal import draw_report, plain
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.gate import describe, rule
+from runner.results.analysis.limits import Limits, parse_limits
+from runner.results.analysis.pairing import pair_up
+from runner.results.reports.pairing_report import pairing_report
+from runner.results.reports.terminal import draw_report, plain
+from runner.results.store.folders import load_history
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, Pick, Reader
+from vidbench.errors import Refusal
 
 
 async def gate_runs(screen: MainScreen, comparison: Comparison) -> None:

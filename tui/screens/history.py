@@ -10,14 +10,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
-from runner.errors import Refusal
-from runner.results.comparison import Comparison
-from runner.results.comparison_report import comparison_report
-from runner.results.entry import into_entries
-from runner.results.exports.formats import FORMATS
-from runner.results.listing import Listing
-from runner.results.store import open_run
-from runner.results.terminal import plain
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.entry import into_entries
+from runner.results.reports.comparison_report import comparison_report
+from runner.results.reports.exports.formats import FORMATS
+from runner.results.reports.terminal import plain
+from runner.results.store.folders import open_run
+from runner.results.store.listing import Listing
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
 from tui.screens import gating, housekeeping
@@ -29,6 +28,7 @@ from tui.widgets.history.drawings import letter
 from tui.widgets.history.run_table import COLUMNS, ORDERS, in_order, run_cells, searchable, unreadable_row
 from tui.widgets.row_table import Cell, Row, RowTable
 from tui.widgets.text_panel import set_subtitle
+from vidbench.errors import Refusal
 
 _SETTLE_S = 0.08
 
@@ -46,6 +46,7 @@ class HistoryScreen(DeckScreen):
         Binding("l", "label", "Label", tooltip="Give this run a label"),
         Binding("d,delete", "delete", "Delete", tooltip="Delete the marked runs, or this one"),
         Binding("y", "copy", "Copy", tooltip="Copy the comparison as Markdown"),
+        Binding("Y", "copy_code", "Code", tooltip="Copy the Python that applies this run's settings", show=False),
         Binding("r", "again", "Again", tooltip="Run this again with the same settings"),
         Binding("g", "mark_group", "Group", tooltip="Mark all runs that were started with this one"),
         Binding("G", "gate", "Gate", tooltip="Hold the marked runs to limits on time, memory and output"),
@@ -202,6 +203,10 @@ class HistoryScreen(DeckScreen):
     def action_again(self) -> None:
         if key := self._table.current:
             self.run_again(Path(key))
+
+    def action_copy_code(self) -> None:
+        if key := self._table.current:
+            self.copy_usage(Path(key))
 
     @work
     async def action_label(self) -> None:

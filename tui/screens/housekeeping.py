@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.results.listing import Listing
-from runner.results.store import delete_run, set_label
+from runner.results.store.folders import delete_run, set_label
+from runner.results.store.listing import Listing
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask
+from vidbench.errors import Refusal
 
 _NAMES_SHOWN = 8
 

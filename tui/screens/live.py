@@ -10,12 +10,11 @@ from textual.containers import Vertical
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from runner.errors import Refusal
-from runner.results.progress import progress
-from runner.results.result import Result
-from runner.results.run_report import run_report
-from runner.results.store import LOG, open_run
-from runner.results.terminal import draw_report, plain
+from runner.results.reports.progress import progress
+from runner.results.reports.run_report import run_report
+from runner.results.reports.terminal import draw_report, plain
+from runner.results.store.folders import LOG, open_run
+from runner.results.store.result import Result
 from tui.model.baseline import find_baseline
 from tui.model.followed_run import FollowedRun, Replay
 from tui.model.workbench import Workbench
@@ -31,6 +30,7 @@ from tui.widgets.live.rank_panel import RankPanel
 from tui.widgets.live.run_status import RunStatus
 from tui.widgets.live.series import memory_series, step_series
 from tui.widgets.text_panel import TextPanel, unwrapped
+from vidbench.errors import Refusal
 
 _REPLAY_ACTIONS = ("pause", "speed", "seek")
 _SEEK_SHARE = 0.1
@@ -48,6 +48,7 @@ class LiveScreen(DeckScreen):
         Binding("comma", "seek(-1)", "Rewind", tooltip="Go back a tenth of the replay"),
         Binding("n", "next_run", "Next run", tooltip="Show the next running or queued run"),
         Binding("i", "report", "Report", tooltip="Read the run's report, with its warnings"),
+        Binding("Y", "copy_code", "Code", tooltip="Copy the Python that applies this run's settings", show=False),
         Binding("r", "again", "Again", tooltip="Run this again with the same settings"),
         Binding("slash", "filter", "Search", tooltip="Search the whole log"),
         Binding("escape", "back", "Back", tooltip="End the search, the zoom or the replay", show=False),
@@ -152,6 +153,10 @@ class LiveScreen(DeckScreen):
     def action_again(self) -> None:
         if self._shown:
             self.run_again(self._shown.folder)
+
+    def action_copy_code(self) -> None:
+        if self._shown:
+            self.copy_usage(self._shown.folder)
 
     def action_next_run(self) -> None:
         if runs := self.bench.follower.active:

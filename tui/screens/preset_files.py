@@ -8,14 +8,14 @@ from pathlib import Path
 
 from textual.app import SuspendNotSupported
 
-from runner.errors import Refusal
-from runner.home import SHIPPED_PRESETS
-from runner.settings.presets import preset_files, read_toml
-from runner.settings.suites import suite_files
-from runner.settings.values import canonical
+from runner.preflight.suites import suite_files
 from tui.model.choices import Choice, Kind
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import typed_path
+from vidbench.errors import Refusal
+from vidbench.home import SHIPPED_PRESETS
+from vidbench.settings.presets import preset_files, read_toml
+from vidbench.settings.values import canonical
 
 
 def typed_file(typed: str) -> tuple[Kind, str]:

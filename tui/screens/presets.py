@@ -8,10 +8,8 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widgets import Input
 
-from runner.errors import Refusal
-from runner.results.labels import parse_label
-from runner.settings.suites import MAX_RUNS
-from runner.settings.values import Values, as_text, canonical
+from runner.preflight.suites import MAX_RUNS
+from runner.results.store.labels import parse_label
 from runner.supervisor.queue import request_cancel
 from tui.model.choices import Choice, user_files_stamp
 from tui.model.gpu_menu import describe_gpus
@@ -30,6 +28,9 @@ from tui.widgets.presets.preset_table import PresetTable, preset_cells
 from tui.widgets.presets.queue_table import QueueTable
 from tui.widgets.row_table import Row, RowTable
 from tui.widgets.text_panel import ScrollPanel, set_subtitle, set_title
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import as_text
+from vidbench.settings.values import Values, canonical
 
 
 class PresetsScreen(MainScreen):

@@ -3,15 +3,15 @@
 import asyncio
 from pathlib import Path
 
-from runner.errors import Refusal
-from runner.results.labels import note_request, request_names
-from runner.settings.schedule import Schedule
-from runner.settings.values import preset_of
+from runner.preflight.schedule import Schedule
+from runner.results.store.labels import note_request, request_names
 from runner.supervisor.detached import start_detached
 from tui.model.request import Offer, Request, plan_or_offer
 from tui.model.tuning import split_flags, start_tuning
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, Pick
+from vidbench.errors import Refusal
+from vidbench.settings.values import preset_of
 
 
 async def start(screen: MainScreen, request: Request) -> None:

@@ -4,8 +4,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
 
-from runner.results.progress import progress
-from runner.results.terminal import plain
+from runner.results.reports.progress import progress
+from runner.results.reports.terminal import plain
 from runner.results.text import clock
 from tui.model.followed_run import FollowedRun
 from tui.widgets.text_panel import TextPanel

@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils._pytree import tree_map_only
 
-from runner.worker.attention.mesh import Mesh
 from runner.worker.check.findings import Finding
 from runner.worker.check.limits import ROUNDING_MARGIN
 from runner.worker.diagnosis.capture import ReplacedSdpa
 from runner.worker.measure.first_step import Stop
-from runner.worker.models.family import Family, Pipeline, transformers_of
+from vidbench.attention.mesh import Mesh
+from vidbench.families.base import Family
+from vidbench.pipelines.parts import Pipeline, transformers_of
 
 _SAMPLED_ROWS = 256
 _VIDEO, _TEXT, _OUTPUT = "hidden_states", "encoder_hidden_states", "output"

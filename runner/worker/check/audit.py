@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
 from runner.worker.check.attention_probe import Observations, judge_attention
 from runner.worker.check.cases import make_cases, predictions
 from runner.worker.check.decoding import DecodeTooLarge
@@ -18,8 +18,8 @@ from runner.worker.check.sampling import choose_steps
 from runner.worker.device import Device
 from runner.worker.loading import Checkpoint, load_pipeline
 from runner.worker.measure.recording import Trajectory
-from runner.worker.models.family import Pipeline
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline
 
 
 @dataclass(frozen=True)

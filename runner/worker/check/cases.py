@@ -9,12 +9,12 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from runner.settings.catalogue import Model
-from runner.settings.schema import Settings
 from runner.worker.measure.first_step import Call, first_step
-from runner.worker.models.family import Pipeline
-from runner.worker.patching import patched
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline
+from vidbench.pipelines.patching import patched
+from vidbench.settings.catalogue import Model
+from vidbench.settings.schema import Settings
 
 # Long enough to matter, of different lengths, and short enough to leave padding.
 _PROMPTS = (

@@ -9,8 +9,8 @@ from diffusers import AutoencoderKLWan
 from torch import Tensor
 
 from runner.worker.check.room import Room
-from runner.worker.optimizations.decoder_strips import in_strips
-from runner.worker.patching import patched
+from vidbench.layers.decoder_strips import in_strips
+from vidbench.pipelines.patching import patched
 
 # A prime, so that a run's own strips are unlikely to have the same borders.
 _STRIPS = 7

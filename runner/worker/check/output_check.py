@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from runner import events
-from runner.settings.plan import Plan
-from runner.worker.attention.mesh import Mesh
+from runner.preflight.plan import Plan
 from runner.worker.check import repeatability
 from runner.worker.check.attention_probe import Observations, modules_to_probe, observe
 from runner.worker.check.audit import Audit, Evidence, audit, describe_scheduler
@@ -24,10 +23,11 @@ from runner.worker.measure.flops import counting_flops
 from runner.worker.measure.passes import Output
 from runner.worker.measure.recording import Recorder, bytes_in
 from runner.worker.measure.timeline import Timeline
-from runner.worker.models import FAMILIES
-from runner.worker.models.family import Pipeline, models_of
 from runner.worker.peers import Peers
 from runner.worker.workload import Workload
+from vidbench.attention.mesh import Mesh
+from vidbench.families import FAMILIES
+from vidbench.pipelines.parts import Pipeline, models_of
 
 # The check's prompts may need graphs of their own, and must not fall back to eager for lack of room.
 _RECOMPILE_LIMIT = 64

@@ -9,7 +9,7 @@ from runner.worker.check.attention_probe import noting_arguments
 from runner.worker.check.cases import Case, predictions
 from runner.worker.check.findings import rounding_noise
 from runner.worker.measure.flops import counting_flops
-from runner.worker.models.family import Pipeline
+from vidbench.pipelines.parts import Pipeline
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from runner.settings.schema import Settings
 from runner.worker.check.findings import relative_error
 from runner.worker.measure.first_step import Stop
 from runner.worker.measure.passes import after_each_step
 from runner.worker.measure.recording import RecordedStep, Trajectory, watching_steps
-from runner.worker.models.family import Pipeline
-from runner.worker.optimizations.plugin import begin_pass
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline
+from vidbench.settings.schema import Settings
+from vidbench.techniques.plugin import begin_pass
 
 _LEAST_STEPS = 8
 _QUICK = 0.8

@@ -22,9 +22,9 @@ from runner.worker.device import Device
 from runner.worker.measure.first_step import Call, Stop, first_step
 from runner.worker.measure.fresh_inputs import calls_to_come, seed_of, shifted
 from runner.worker.measure.recording import RecordedStep, Trajectory, Update, read_update
-from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.patching import patched
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline, transformers_of
+from vidbench.pipelines.patching import patched
 
 
 class AnotherVideo(Exception):
@@ -85,7 +85,7 @@ class Replay:
     @property
     def _output_limit(self) -> float | None:
         """Nothing bounds what a step cache does after the first step."""
-        return None if self._settings.step_cache != "none" and self._step else self._limits.output
+        return None if self._limits.skips_steps and self._step else self._limits.output
 
     def _compute(self, call: Call) -> Tensor:
         output: Tensor = self._room.attempt(lambda: self._forwards[call.transformer](*call.args, **call.kwargs)[0])

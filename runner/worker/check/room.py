@@ -8,8 +8,8 @@ from typing import Self, TypeVar
 import torch
 from torch import nn
 
-from runner.worker.models.family import DENOISERS, Pipeline, models_of, transformers_of
-from runner.worker.residence import fetch_each_block, fetch_while_running, tensors_outside_blocks
+from vidbench.pipelines.parts import DENOISERS, Pipeline, models_of, transformers_of
+from vidbench.pipelines.residence import fetch_each_block, fetch_while_running, tensors_outside_blocks
 
 Outcome = TypeVar("Outcome")
 

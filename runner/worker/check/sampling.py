@@ -2,8 +2,8 @@
 
 import random
 
-from runner.settings.schema import Settings
 from runner.worker.measure.recording import Trajectory
+from vidbench.settings.schema import Settings
 
 
 def choose_steps(trajectories: list[Trajectory], settings: Settings) -> dict[int, set[int]]:

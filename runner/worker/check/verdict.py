@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from runner.events import AuditedStep, Checked, Measure
-from runner.settings.plan import Plan
+from runner.preflight.plan import Plan
 from runner.worker.check.audit import Audit
 from runner.worker.check.findings import Finding
 from runner.worker.check.limits import Limits
@@ -24,7 +24,7 @@ def judge(plan: Plan, limits: Limits, found: Audit) -> Checked:
     measures, steps = list(map(as_measure, nearest)), _audited_steps(found.findings)
     if missed := [one for one in nearest if one.share_of_limit > 1]:
         return Checked("failed", " ".join(map(_describe_miss, missed)), measures, steps)
-    losses = list(_losses(plan, limits, steps))
+    losses = list(_losses(limits, steps))
     reason = " ".join(dict.fromkeys([*found.gaps, *losses, *found.remarks, *_not_judged(plan, found)]))
     return Checked("unchecked" if found.gaps else "lossy" if losses else "passed", reason, measures, steps)
 
@@ -48,12 +48,12 @@ def _finite(error: float) -> float | None:
     return error if math.isfinite(error) else None
 
 
-def _losses(plan: Plan, limits: Limits, steps: list[AuditedStep]) -> Iterator[str]:
+def _losses(limits: Limits, steps: list[AuditedStep]) -> Iterator[str]:
     for name in limits.lossy:
         yield f"{name} trades accuracy, and is within its limit."
     if limits.declared:
         yield f"Your code is declared lossy up to check_limit = {limits.declared:g}, and is within that."
-    if plan.actual.step_cache != "none":
+    if limits.skips_steps:
         worst = max((one.error or 0 for one in steps), default=0)
         yield f"A step cache has no limit after the first step. Its largest audited error is {worst:.2g}."
 

@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from runner.events import Stream
 from runner.worker.measure.first_step import Stop, first_step
-from runner.worker.models.family import Pipeline, transformers_of
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline, transformers_of
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from runner import events
 from runner.events import AttentionCall, MaskVariant, Stream, VariantTime
-from runner.settings.plan import Plan
-from runner.worker.attention.providers import Provider, load_provider
+from runner.preflight.plan import Plan
 from runner.worker.device import Device
 from runner.worker.diagnosis.capture import Captured
 from runner.worker.diagnosis.variants import Variant, valid_queries, variants
+from vidbench.attention.providers import Provider, load_provider
 
 _WARMUP_CALLS = 2
 _MIN_CALLS, _MAX_CALLS = 5, 200

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from runner.events import MaskVariant
-from runner.settings.kernels import APPROXIMATE_KERNELS
-from runner.worker.attention.providers import Attend, Provider, sdpa
 from runner.worker.diagnosis.capture import Captured
+from vidbench.attention.choice import APPROXIMATE_KERNELS
+from vidbench.attention.providers import Attend, Provider, sdpa
 
 Batch = tuple[Tensor, ...]
 

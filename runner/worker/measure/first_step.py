@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from runner.worker.models.family import Pipeline, Transformer, transformers_of
-from runner.worker.optimizations.plugin import begin_pass
-from runner.worker.patching import patched
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline, Transformer, transformers_of
+from vidbench.pipelines.patching import patched
+from vidbench.techniques.plugin import begin_pass
 
 
 class Stop(Exception):

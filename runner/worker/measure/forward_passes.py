@@ -13,9 +13,10 @@ from runner.worker.measure.passes import Output
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
-from runner.worker.models.family import Pipeline, other_models_of, transformers_of
-from runner.worker.optimizations.plugin import begin_pass
 from runner.worker.workload import Workload
+from vidbench.pipelines.calls import as_in_a_call
+from vidbench.pipelines.parts import Pipeline, other_models_of, transformers_of
+from vidbench.techniques.plugin import begin_pass
 
 
 class ForwardPasses:
@@ -35,7 +36,8 @@ class ForwardPasses:
                 model.to("cpu")
             self._timeline.device.release_cache()
             begin_pass(self._pipeline)
-            self._run(None, self._settings.warmup_steps, None)
+            with as_in_a_call(self._pipeline):
+                self._run(None, self._settings.warmup_steps, None)
         yield
         self._calls = []
         for model, device in others.items():
@@ -45,9 +47,10 @@ class ForwardPasses:
         begin_pass(self._pipeline)
         if profiler:
             profiler.start()
-        self._timeline.begin("denoise", repeat)
-        outputs, checksum = self._run(repeat, self._settings.num_inference_steps, profiler)
-        self._timeline.end()
+        with as_in_a_call(self._pipeline):
+            self._timeline.begin("denoise", repeat)
+            outputs, checksum = self._run(repeat, self._settings.num_inference_steps, profiler)
+            self._timeline.end()
         if profiler:
             profiler.finish()
         return Output(torch.cat(outputs).float().cpu(), None, bool(checksum.isfinite()))

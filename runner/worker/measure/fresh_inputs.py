@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from runner.settings.schema import Settings
+from vidbench.settings.schema import Settings
 
 # The seeds just after the run's own are the output check's.
 _FIRST_OTHER_SEED = 16

@@ -15,11 +15,11 @@ from runner.worker.measure.fresh_inputs import seed_of
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
-from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.optimizations.plugin import begin_pass
 from runner.worker.out_of_memory import is_out_of_memory
-from runner.worker.patching import handing_over_at, patched
 from runner.worker.workload import Workload
+from vidbench.pipelines.parts import Pipeline, transformers_of
+from vidbench.pipelines.patching import patched
+from vidbench.techniques.plugin import begin_pass
 
 # So that a warm-up of two steps reaches a second transformer, whatever the schedule.
 _EARLY_HANDOVER = 0.99
@@ -183,3 +183,17 @@ class _TimedPass(_Pass):
     def end_decode(self) -> None:
         if self.decode:
             self.timeline.end()
+
+
+@contextmanager
+def handing_over_at(pipeline: Any, boundary_ratio: float) -> Iterator[None]:
+    """Moves the noise level below which a pipeline with two transformers uses the second."""
+    published = pipeline.config.get("boundary_ratio")
+    if published is None or pipeline.transformer is None or pipeline.transformer_2 is None:
+        yield
+        return
+    pipeline.register_to_config(boundary_ratio=boundary_ratio)
+    try:
+        yield
+    finally:
+        pipeline.register_to_config(boundary_ratio=published)

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from runner.settings.schema import Settings
 from runner.worker.measure.host_copies import HostCopier
 from runner.worker.measure.timeline import Timeline
-from runner.worker.models.family import Pipeline, transformers_of
-from runner.worker.patching import patched
+from vidbench.pipelines.parts import Pipeline, transformers_of
+from vidbench.pipelines.patching import patched
+from vidbench.settings.schema import Settings
 
 # Beside the last one. Skipped work is quick, so these are the quickest.
 _EARLIER_REPEATS_KEPT = 3

@@ -5,10 +5,10 @@ from itertools import cycle
 from rich.console import RenderableType
 from textual.widget import Widget
 
-from runner.results.audit_report import error_by_step
-from runner.results.comparison import Comparison
-from runner.results.run_report import run_report
-from runner.results.terminal import draw_report
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.figures import error_by_step
+from runner.results.reports.run_report import run_report
+from runner.results.reports.terminal import draw_report
 from tui.widgets.chart import SERIES_COLORS, Chart, step_points
 from tui.widgets.deck import Deck
 from tui.widgets.history import drawings
@@ -76,7 +76,7 @@ class ComparisonDeck(Deck):
             percents = [(step, 100 * error) for step, error in error_by_step(row.entry)]
             errors.append(Series(row.name, percents, color, drawings.letter(place), joined=False))
         self._charts["Steps"].show(times, max(len(one.points) for one in times), "ms")
-        steps = max(row.run.settings["num_inference_steps"] for row in comparison.rows)
+        steps = max(row.run.asked.num_inference_steps for row in comparison.rows)
         self._charts["Errors"].show(errors, steps, "% from stock, by audited step")
 
     def _content(self, name: str, comparison: Comparison) -> RenderableType:

@@ -12,14 +12,14 @@ from rich.style import Style
 from rich.text import Text
 
 from runner.events import FRAMES_FILE
-from runner.results.comparison import Comparison
-from runner.results.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
-from runner.results.diagnosis_report import diagnosis_sections
-from runner.results.fidelity import load_array
-from runner.results.kernel_classes import CLASSES, ms_a_step
-from runner.results.report import Table
-from runner.results.run_report import kernel_table
-from runner.results.terminal import draw_section, draw_table, plain
+from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.fidelity import load_array
+from runner.results.analysis.kernel_classes import CLASSES, ms_a_step
+from runner.results.reports.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
+from runner.results.reports.diagnosis_report import diagnosis_sections
+from runner.results.reports.run_report import kernel_table
+from runner.results.reports.terminal import draw_section, draw_table, plain
+from runner.results.table import Table
 from runner.results.text import number
 
 _PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green")}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.naming import run_name
-from runner.results.listing import Listing, Unreadable
+from runner.results.store.listing import Listing, Unreadable
 from runner.results.text import gib, number
-from runner.settings.values import flags_of
 from tui.widgets.row_table import Cell, Column, Row
+from vidbench.settings.values import flags_of
 
 COLUMNS = (
     Column("Preset", limit=30),

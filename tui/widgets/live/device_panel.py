@@ -6,7 +6,7 @@ from statistics import fmean
 from rich.text import Text
 
 from runner.events import GpuSample, HostSample
-from runner.results.state import RunState
+from runner.results.store.state import RunState
 from runner.results.text import UNKNOWN
 from tui.model.digest import troubles
 from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title, unwrapped
@@ -22,7 +22,7 @@ class DevicePanel(TextPanel):
     def show_run(self, state: RunState) -> None:
         spare = max(self.size.width - _WIDTH_WITHOUT_BARS, 0)
         history_cells, bar_cells = min(spare * 2 // 3, _HISTORY_S), min(spare // 3, 40)
-        has_nodes = state.effective.get("nnodes", 1) > 1
+        has_nodes = state.facts.nnodes > 1
         rows = [
             _gpu_row(f"{card.node}:" * has_nodes + str(card.gpu), samples, history_cells, bar_cells)
             for card, samples in sorted(state.gpu_samples.items())

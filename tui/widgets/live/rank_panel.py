@@ -4,9 +4,9 @@ from statistics import median
 
 from rich.text import Text
 
-from runner.results.state import RunState
+from runner.results.store.state import RunState
+from runner.results.store.validity import STRAGGLING, leads_over_the_others
 from runner.results.text import number
-from runner.results.validity import STRAGGLING, leads_over_the_others
 from tui.model.followed_run import FollowedRun
 from tui.widgets.text_panel import ScrollPanel, bar, set_subtitle, unwrapped
 

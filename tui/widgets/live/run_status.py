@@ -3,13 +3,13 @@
 from rich.text import Text
 
 from runner import events
-from runner.results.progress import memory_now, progress
-from runner.results.remedies import remedy
-from runner.results.result import Cause, Result
-from runner.results.run_report import describe_failure
-from runner.results.state import RunState
-from runner.results.summarize import labels
-from runner.results.terminal import plain
+from runner.results.reports.progress import memory_now, progress
+from runner.results.reports.remedies import remedy
+from runner.results.reports.run_report import describe_failure
+from runner.results.reports.terminal import plain
+from runner.results.store.result import Cause, Result
+from runner.results.store.state import RunState
+from runner.results.store.summarize import labels
 from runner.results.text import UNKNOWN, byte_size, clock, number
 from tui.model.followed_run import FollowedRun, Replay
 from tui.widgets.deck import TALL
@@ -76,7 +76,7 @@ def _replay_note(run: FollowedRun) -> str:
 
 def _trail(state: RunState) -> Text:
     stages = []
-    left_out = _LEFT_OUT[state.settings["scope"]] + ("check",) * (not state.settings["check"])
+    left_out = _LEFT_OUT[state.asked.scope] + ("check",) * (not state.asked.check)
     if not state.downloads:
         left_out += ("download",)
     for name, phases in _STAGES.items():
@@ -113,11 +113,11 @@ def _activity(run: FollowedRun) -> Text:
 def _figures(state: RunState, baseline: Result | None) -> Text:
     recompiles = [event for event in state.compile_events if isinstance(event, events.Recompiled)]
     is_alarming = any(event.repeat is not None for event in recompiles)
-    is_projected = state.effective.get("placement") == "projected"
+    is_projected = state.facts.placement == "projected"
     parts = [Text(f"{number(state.median_step_ms())} ms a step{', computing alone' * is_projected}")]
     parts += [plain(f"({baseline.name} {number(baseline.median_step_ms)})")] if baseline else []
     parts += [Text(memory_now(state) or f"{UNKNOWN} GiB")]
-    if recompiles or state.effective["compile_mode"] != "none":
+    if recompiles or state.facts.compile_mode != "none":
         parts += [Text(f"recompiles {len(recompiles)}{' (!)' * is_alarming}", "bold yellow" * is_alarming)]
     if leads := stragglers(state):
         parts += [Text(f"rank {max(leads, key=leads.__getitem__)} {max(leads.values()):+.0%} (!)", "bold yellow")]

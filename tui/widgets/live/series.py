@@ -1,18 +1,18 @@
 """What the live screen's charts show of a run."""
 
 from runner import events
-from runner.results.result import Result
-from runner.results.state import RunState
-from runner.settings.sizes import size_in_bytes
+from runner.results.store.result import Result
+from runner.results.store.state import RunState
 from tui.model.followed_run import FollowedRun
 from tui.widgets.chart import step_points
 from tui.widgets.plot import Series
+from vidbench.settings.sizes import size_in_bytes
 
 
 def step_series(state: RunState, baseline: Result | None, steps_total: int) -> list[Series]:
     points = step_points(state.timed_steps())
     recompiled = {
-        event.repeat * state.settings["num_inference_steps"] + event.step + 1
+        event.repeat * state.asked.num_inference_steps + event.step + 1
         for event in state.compile_events
         if isinstance(event, events.Recompiled) and event.repeat is not None and event.step is not None
     }
@@ -28,10 +28,10 @@ def step_series(state: RunState, baseline: Result | None, steps_total: int) -> l
 def memory_series(run: FollowedRun, until_s: float) -> list[Series]:
     """The fullest rank's peak in its current phase."""
     memory = {name: list(points) for name, points in run.digest.memory.items()}
-    if run.state.effective.get("device") == "cpu":
+    if run.state.facts.device == "cpu":
         return [Series("resident", memory["host_bytes"], "primary")]
     totals = [total for samples in run.state.gpu_samples.values() if (total := samples[-1].memory_total_bytes)]
-    if asked := run.state.settings.get("memory_limit"):
+    if asked := run.state.asked.memory_limit:
         totals = [size_in_bytes(asked)]
     limit = [(seconds, min(totals) / 2**30) for seconds in (0, until_s)] if totals else []
     held = memory["footprint_bytes"]

@@ -7,17 +7,18 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from runner.results.listing import Listing
-from runner.results.report import Table
-from runner.results.terminal import draw_table, plain
+from runner.preflight.schedule import Schedule
+from runner.results.reports.terminal import draw_table, plain
+from runner.results.store.listing import Listing
+from runner.results.table import Table
 from runner.results.text import gib, number, value_text
-from runner.settings.resolve import merge
-from runner.settings.schedule import Schedule
-from runner.settings.schema import DEFAULTS, SETTINGS, WORKLOAD
-from runner.settings.values import Values, as_text, flags_of
 from runner.supervisor.launch import torchrun_command
 from tui.model.choices import Choice
 from tui.model.shelf import Shelf
+from vidbench.settings.declaring import WORKLOAD, as_text
+from vidbench.settings.merging import merge
+from vidbench.settings.schema import DEFAULTS, SETTINGS
+from vidbench.settings.values import Values, flags_of
 
 
 def differences_from_stock(choice: Choice, changes: Values) -> Values:
@@ -77,13 +78,12 @@ def _fitness(choice: Choice, planned: Schedule | None) -> Iterator[Text]:
     elif not planned.plans:
         yield plain(f"✗ {planned.skipped[0].reason}", "red")
     else:
-        facts = planned.plans[0].effective
-        where = f"GPU {as_text(facts['gpus'])}" if facts["gpus"] else "the CPU"
-        if facts["gpus"] and planned.plans[0].asked.gpus == "auto":
+        plan = planned.plans[0]
+        where = f"GPU {as_text(plan.gpu_indices)}" if plan.gpus else "the CPU"
+        if plan.gpus and plan.asked.gpus == "auto":
             where = "idle GPUs"
-        shape = "{model}, {num_frames} × {height} × {width}, {num_inference_steps} steps".format_map(facts)
-        tiny = "tiny " * (facts["size"] == "tiny")
-        yield plain(f"✓ {tiny}{shape}" + f", on {where}" * (choice.kind == "preset"), "green")
+        tiny = "tiny " if plan.actual.size == "tiny" else ""
+        yield plain(f"✓ {tiny}{plan.workload}" + f", on {where}" * (choice.kind == "preset"), "green")
 
 
 def _last_result(run: Listing) -> str:

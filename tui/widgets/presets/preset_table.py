@@ -4,14 +4,14 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from runner.results.listing import Listing
+from runner.preflight.schedule import Schedule
+from runner.results.store.listing import Listing
 from runner.results.text import number
-from runner.settings.resolve import stated_ranks
-from runner.settings.schedule import Schedule
-from runner.settings.values import Values
 from tui.model.choices import Choice
 from tui.widgets.presets.detail import summary
 from tui.widgets.row_table import Cell, Column, RowTable
+from vidbench.settings.merging import stated_ranks
+from vidbench.settings.values import Values
 
 _COLUMNS = (
     Column("Preset", limit=26),

@@ -5,14 +5,15 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from runner.results.progress import progress
+from runner.results.reports.progress import progress
 from runner.results.text import clock, number
-from runner.settings.values import as_text, flags_of
 from runner.supervisor import queue
 from tui.model.followed_run import FollowedRun
 from tui.model.follower import Follower
 from tui.widgets.row_table import Cell, Column, Row, RowTable
 from tui.widgets.text_panel import bar, set_subtitle
+from vidbench.settings.declaring import as_text
+from vidbench.settings.values import flags_of
 
 _COLUMNS = (
     Column("State"),
@@ -55,7 +56,7 @@ class QueueTable(RowTable):
 
     def _cells(self, run: FollowedRun) -> list[Cell]:
         state = run.state
-        gpus = state.effective["gpus"]
+        gpus = state.facts.gpus
         return [
             _STATES.get(state.status, (state.status, "red" if state.status == "failed" else "yellow")),
             run.name,

@@ -1,0 +1,120 @@
+"""Decides, before anything loads, whether and how a request runs on this machine."""
+
+import shlex
+
+from msgspec.structs import replace
+
+from runner.preflight.interpreter import interpreter_of
+from runner.preflight.machine import Machine, as_seen_by
+from runner.preflight.model_rules import check_model_rules
+from runner.preflight.notices import notices
+from runner.preflight.placement import choose_gpus, threads_per_rank
+from runner.preflight.plan import Plan
+from runner.preflight.resolve import resolve
+from runner.preflight.rules import check_rules
+from runner.preflight.weighing import check_weights_fit, loads_on_the_host
+from vidbench.attention.choice import usable_kernels
+from vidbench.errors import Refusal
+from vidbench.settings.deciding import Substitution, fit_to_hardware, substitutions
+from vidbench.settings.declaring import as_text, is_function
+from vidbench.settings.hardware import Gpu
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import Preset
+from vidbench.settings.schema import Settings
+from vidbench.settings.sizes import size_in_bytes, size_text
+from vidbench.settings.values import Values, headless_command
+from vidbench.settings.versions import check_diffusers
+from vidbench.techniques.base import Idle
+
+
+def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: bool = True) -> Plan:
+    """The plan for running `preset` with `overrides` (from `parse_values`), or a Refusal.
+
+    Without `must_fit`, weights that are too large are no reason to refuse.
+    """
+    machine = as_seen_by(interpreter_of(merge([*preset.layers, overrides])), machine)
+    check_diffusers(machine.versions.get("diffusers"))
+    asked, model = resolve(preset.layers, overrides, machine)
+    check_rules(asked)
+    check_model_rules(asked, model)
+    device = _choose_device(asked, machine)
+    substituted = _substitutions(asked, device)
+    actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
+    chosen, eligible = choose_gpus(actual, machine)
+    actual, gpus = replace(actual, gpus=chosen), tuple(machine.gpus[index] for index in chosen)
+    actual, kernel_module = fit_to_hardware(actual, model, gpus, machine)
+    if actual.placement == "shared" and actual.offload == "none" and not model.makes_up_inputs(actual):
+        actual = replace(actual, offload_encoders=True)  # One card has no room for each rank's, and times do not count.
+    _check_cards(actual, gpus)
+    if must_fit:
+        check_weights_fit(actual, model, gpus, machine)
+    said = list(notices(asked, actual, model, substituted, machine))
+    return Plan(
+        preset=preset.name,
+        command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),
+        asked=asked,
+        actual=actual,
+        model=model,
+        kernel_module=kernel_module,
+        gpus=gpus,
+        threads_per_rank=threads_per_rank(actual, machine),
+        substituted=substituted,
+        notices=tuple(map(str, said)),
+        idle_notices=tuple(str(notice) for notice in said if isinstance(notice, Idle)),
+        versions=machine.versions,
+        nodes=machine.nodes,
+        usable_kernels=_kernels_to_diagnose(actual, gpus, machine),
+        interpreter=machine.interpreter,
+        origins=machine.origins,
+        eligible_gpus={index: machine.gpus[index] for index in eligible},
+        loads_on_host=loads_on_the_host(actual, model, gpus, machine),
+    )
+
+
+def _kernels_to_diagnose(settings: Settings, gpus: tuple[Gpu, ...], machine: Machine) -> dict[str, str | None]:
+    if settings.scope != "attention":
+        return {}
+    own = [settings.attention_provider] * is_function(settings.attention_provider)
+    return usable_kernels(settings.dtype, gpus, machine) | dict.fromkeys(own)
+
+
+def _choose_device(settings: Settings, machine: Machine) -> str:
+    if settings.device in ("cpu", machine.accelerator):
+        return settings.device
+    if machine.unusable_gpu:
+        raise Refusal(f"This machine has a GPU, but {machine.unusable_gpu}. Fix that, or use --device cpu.")
+    if settings.device == "auto":
+        return machine.accelerator or "cpu"
+    raise Refusal(f"This machine has no {settings.device} device. Leave device on auto, or use --tiny on the CPU.")
+
+
+def _substitutions(settings: Settings, device: str) -> tuple[Substitution, ...]:
+    """What stands in for the settings that need CUDA. Only the tiny size may do this."""
+    if device == "cuda":
+        return ()
+    changes = substitutions(
+        settings,
+        placement="devices" if settings.placement == "shared" else settings.placement,
+        gpus=() if device == "cpu" else settings.gpus,
+        wait_idle=False,
+        memory_limit="",
+    )
+    if changes and settings.size != "tiny":
+        asked = ", ".join(f"{change.setting} = {as_text(change.asked)}" for change in changes)
+        flags = " ".join(f"--{change.setting}={as_text(change.used)}" for change in changes)
+        raise Refusal(f"This run is on the {device.upper()}, and CUDA is needed for {asked}. Add {flags}.")
+    return changes
+
+
+def _check_cards(settings: Settings, gpus: tuple[Gpu, ...]) -> None:
+    if settings.weights == "random" and len({gpu.multiprocessors or gpu.name for gpu in gpus}) > 1:
+        raise Refusal(
+            f"Unlike cards draw different random weights, and these are {', '.join(gpu.name for gpu in gpus)}. "
+            "Choose cards of one model with --gpus, or use pretrained weights."
+        )
+    for gpu in gpus:
+        if settings.memory_limit and size_in_bytes(settings.memory_limit) > gpu.memory_bytes:
+            raise Refusal(
+                f"memory_limit is {settings.memory_limit}, and {gpu.name} has only {size_text(gpu.memory_bytes)}. "
+                "Lower it, or use --memory_limit 0."
+            )

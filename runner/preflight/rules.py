@@ -1,0 +1,78 @@
+"""Settings that cannot work together, on any machine."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from runner.preflight.interpreter import interpreter_of
+from runner.preflight.user_code import check_exists
+from runner.redaction import SECRET_NAME, secrets_pattern
+from vidbench.errors import Refusal
+from vidbench.settings.deciding import check_together
+from vidbench.settings.declaring import as_text, is_function
+from vidbench.settings.schema import SETTINGS, Settings
+
+
+def check_rules(settings: Settings) -> None:
+    if settings.size == "tiny" and settings.weights == "pretrained":
+        raise Refusal("The tiny size has no pretrained weights. Use --weights random, or --size full.")
+    check_together(settings)
+    _check_placement(settings)
+    _check_user_code(settings)
+    _check_files(settings)
+    _check_variables(settings)
+    _check_secrets(settings)
+
+
+def _check_placement(settings: Settings) -> None:
+    if settings.world_size == 1 and settings.placement != "devices":
+        raise Refusal(
+            f"placement = {settings.placement} needs several ranks. Add --ulysses_degree 2 or --ring_degree 2."
+        )
+    if settings.placement == "projected" and settings.output_file:
+        raise Refusal("A projection computes one rank's share, which makes no video. Leave output_file out.")
+    if settings.placement == "projected" and settings.records_graphs:
+        raise Refusal(
+            "placement = projected counts the traffic on the host, which a CUDA graph cannot record. "
+            "Use --cudagraph false with --compile_mode default or none."
+        )
+
+
+def _check_user_code(settings: Settings) -> None:
+    references = {"plugin": settings.plugin, "kernel": settings.attention_provider}
+    for kind, reference in references.items():
+        if is_function(reference):
+            check_exists(kind, reference, interpreter_of(asdict(settings)))
+    if settings.check_limit and not any(map(is_function, references.values())):
+        raise Refusal(
+            "check_limit is for a kernel or a plugin of your own, and this run has none. Use --check_limit 0."
+        )
+
+
+def _check_files(settings: Settings) -> None:
+    if settings.output_file:
+        output = Path(settings.output_file)
+        if output.suffix.lower() != ".mp4" or output.is_dir():
+            raise Refusal(f"output_file must name an .mp4 file, such as {output.stem or 'video'}.mp4.")
+        existing = next(folder for folder in output.parents if folder.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise Refusal(f"output_file cannot be written, because {existing} is not a writable folder.")
+
+
+def _check_variables(settings: Settings) -> None:
+    for name, value in settings.env.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+            raise Refusal(f"env: {name!r} is not a valid environment variable.")
+        if SECRET_NAME.search(name):
+            raise Refusal(f"env is stored with the result, and {name} looks like a secret. Export it in the shell.")
+        if name == "CUDA_VISIBLE_DEVICES":
+            raise Refusal("env cannot choose the GPUs, because preflight must know them. Use the gpus setting.")
+
+
+def _check_secrets(settings: Settings) -> None:
+    secrets = secrets_pattern()
+    for name, setting in SETTINGS.items():
+        if setting.kind in (str, dict) and secrets.search(as_text(getattr(settings, name))):
+            raise Refusal(f"{name} is stored with the result, and seems to hold a token. Export that in the shell.")

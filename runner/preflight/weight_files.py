@@ -1,0 +1,126 @@
+"""Which of a checkpoint's files a run loads. The rules are the same for a folder and for a repository on the hub."""
+
+import math
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from vidbench.errors import Refusal
+
+_VARIANT, _SHARD = r"(?:\.(?!index\.)(\w+))?", r"(?:-\d{5}-of-\d{5})?"
+# A variant's name stands before the shard's number, or in older checkpoints after it.
+_WEIGHTS = re.compile(
+    rf"(?:diffusion_pytorch_model|pytorch_model|model){_VARIANT}{_SHARD}{_VARIANT}\.(safetensors|bin)"
+)
+_INDEX = re.compile(rf"\w+{_VARIANT}\.(safetensors|bin)\.index{_VARIANT}\.json")
+_SHARD_NUMBER = re.compile(r"-\d{5}-of-(\d{5})")
+_OTHER_WEIGHTS = (".safetensors", ".bin", ".gguf", ".onnx", ".onnx_data", ".msgpack", ".h5", ".pt", ".pth", ".ckpt")
+_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
+
+
+class _Kind(NamedTuple):
+    """`variant` is empty for the plain weights."""
+
+    variant: str
+    format: str
+
+
+class Selection(NamedTuple):
+    variant: str
+    files: list[str]
+
+
+class Stored(NamedTuple):
+    """`dtype` is that of most of the values."""
+
+    parameters: int
+    dtype: str | None
+
+
+def select_files(origin: str, files: Collection[str], components: Collection[str], asked_variant: str) -> Selection:
+    """`files` are paths inside the checkpoint. A component that lacks the variant has its plain weights."""
+    by_component = {name: [file for file in files if file.startswith(f"{name}/")] for name in components}
+    variants = {
+        name: {kind.variant for file in own if (kind := _kind_of(file))}
+        for name, own in by_component.items()
+        if _has_weights(name)
+    }
+    if empty := [name for name, found in variants.items() if not found]:
+        raise Refusal(f"{origin} has no weights in {empty[0]}/. Download it whole, or use --weights random.")
+    variant = _choose_variant(origin, variants, asked_variant)
+    selected = ["model_index.json"]
+    for name, own in by_component.items():
+        kinds = {kind for file in own if (kind := _kind_of(file)) and kind.variant in (variant, "")}
+        best = max(kinds, key=lambda kind: (kind.variant == variant, kind.format == "safetensors"), default=None)
+        weights = [file for file in own if best and _kind_of(file) == best]
+        _check_shards(origin, name, weights)
+        selected += weights + [file for file in own if not _kind_of(file) and not file.endswith(_OTHER_WEIGHTS)]
+    return Selection(variant, sorted(selected))
+
+
+def files_in(folder: Path) -> list[str]:
+    """A link that leads nowhere is no file."""
+    return [f"{path.parent.name}/{path.name}" for path in folder.glob("*/*") if path.is_file()]
+
+
+def describe_stored(paths: list[Path]) -> Stored | None:
+    """From the headers of one component's files. None unless they are safetensors."""
+    counts: dict[str, int] = {}
+    for path in paths:
+        if path.suffix == ".safetensors":
+            for dtype, count in _count_values(path, path.stat().st_mtime_ns, path.stat().st_size):
+                counts[dtype] = counts.get(dtype, 0) + count
+    return Stored(sum(counts.values()), _DTYPES.get(max(counts, key=counts.__getitem__))) if counts else None
+
+
+@cache
+def _count_values(path: Path, changed_at: int, size: int) -> list[tuple[str, int]]:
+    from safetensors import SafetensorError, safe_open  # Late, because it brings numpy.
+
+    try:
+        with safe_open(path, "numpy") as file:
+            tensors = map(file.get_slice, file.keys())
+            return [(tensor.get_dtype(), math.prod(tensor.get_shape())) for tensor in tensors]
+    except (OSError, SafetensorError) as error:
+        raise Refusal(
+            f"{path} is no whole safetensors file ({error}). Download it again; in a git clone, run `git lfs pull`."
+        ) from None
+
+
+def _has_weights(component: str) -> bool:
+    return bool(re.fullmatch(r"(transformer|unet|vae|(text|image)_encoder)(_\d)?", component))
+
+
+def _kind_of(file: str) -> _Kind | None:
+    name = file.partition("/")[2]
+    if found := _WEIGHTS.fullmatch(name):
+        return _Kind(found[1] or found[2] or "", found[3])
+    if found := _INDEX.fullmatch(name):
+        return _Kind(found[1] or found[3] or "", found[2])
+    return None
+
+
+def _choose_variant(origin: str, variants: dict[str, set[str]], asked: str) -> str:
+    offered = sorted(set().union(*variants.values()) - {""})
+    without_plain = [found for found in variants.values() if "" not in found]
+    usable = [variant for variant in offered if all(variant in found for found in without_plain)]
+    if asked in usable or not (asked or without_plain):
+        return asked
+    if not asked and len(usable) == 1:
+        return usable[0]
+    if not usable and without_plain:
+        raise Refusal(f"{origin} has its components in different variants ({', '.join(offered)}). Save it in one.")
+    ways = [f"--weight_variant {variant}" for variant in usable] + ([] if without_plain else ["no weight_variant"])
+    raise Refusal(f"{origin} has no whole set of {asked or 'plain'} weights. Use {' or '.join(ways)}.")
+
+
+def _check_shards(origin: str, component: str, weights: list[str]) -> None:
+    totals = [int(found[1]) for file in weights if (found := _SHARD_NUMBER.search(file))]
+    has_index = any(file.endswith(".json") for file in weights)
+    if (totals or has_index) and (not has_index or len(totals) < min(totals, default=1)):
+        lacking = f"has {len(totals)} of its {min(totals)} shards" if totals else "has an index and no shards"
+        raise Refusal(
+            f"{origin} is not whole: {component}/ {lacking if has_index else 'has no index'}. Fetch it again."
+        )

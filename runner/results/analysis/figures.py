@@ -1,0 +1,155 @@
+"""Each figure of a run, declared once with its label and unit. docs/method.md says how each is found."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean, quantiles, stdev
+
+from runner.results.analysis.entry import Entry
+from runner.results.store.card_peaks import peak_tflops
+from runner.results.store.result import Result
+from runner.results.text import number
+from vidbench.techniques import losses_of
+
+# NVML's power is an average over about a second, so a short window gives nonsense.
+_LEAST_ENERGY_WINDOW_S = 5
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`of_run` is averaged over an entry's rounds. `of_entry` is for a figure that needs all their samples at once."""
+
+    key: str
+    label: str
+    unit: str
+    of_run: Callable[[Result], float | None] | None = None
+    of_entry: Callable[[Entry], float | None] | None = None
+    headline: bool = False
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label}, {self.unit}" if self.unit else self.label
+
+    def value(self, entry: Entry) -> float | None:
+        return entry.mean(self.of_run) if self.of_run else self.of_entry(entry) if self.of_entry else None
+
+    def text(self, entry: Entry) -> str:
+        return number(self.value(entry))
+
+
+def _scaled(value: float | None, unit: float) -> float | None:
+    return None if value is None else value / unit
+
+
+def _totals(entry: Entry) -> list[float]:
+    return [seconds for run in entry.runs for seconds in run.repeat_s["total"]]
+
+
+def _steps(entry: Entry) -> list[float]:
+    return [ms for run in entry.runs for repeat in run.step_ms for ms in repeat]
+
+
+def _statistic(
+    samples: Callable[[Entry], list[float]], compute: Callable[[list[float]], float], least: int = 2
+) -> Callable[[Entry], float | None]:
+    return lambda entry: compute(values) if len(values := samples(entry)) >= least else None
+
+
+def _step_percentile(percent: int) -> Callable[[Entry], float | None]:
+    return _statistic(_steps, lambda steps: quantiles(steps, n=100, method="inclusive")[percent - 1])
+
+
+def _tflops(run: Result) -> float | None:
+    """For each device. A cache skips an unknown part of the work."""
+    flops = run.facts.flops_per_step
+    if not flops or not run.denoise_s or any(loss.skips_steps for loss in losses_of(run.actual)):
+        return None
+    return float(flops * run.asked.num_inference_steps / run.denoise_s / 1e12 / (len(run.cards) or 1))
+
+
+def _share_of_peak(run: Result) -> float | None:
+    """None where part of the work is done in 8 bits, because then no one peak applies."""
+    if any(loss.in_8_bits for loss in losses_of(run.actual)):
+        return None
+    peaks = {peak_tflops(card, run.facts.dtype) for card in run.cards}
+    peak, achieved = peaks.pop() if len(peaks) == 1 else None, _tflops(run)
+    return 100 * achieved / peak if peak and achieved else None
+
+
+def _joules(run: Result) -> float | None:
+    watts = [card.mean_power_w for card in run.gpus if card.mean_power_w is not None]
+    if not run.total_s or run.projection or not watts or len(watts) < len(run.cards):
+        return None
+    return sum(watts) * run.total_s if sum(run.repeat_s["total"]) >= _LEAST_ENERGY_WINDOW_S else None
+
+
+def _decoder_psnr(run: Result) -> float | None:
+    error = next((measure.error for measure in run.check.measures if measure.name == "decode"), None)
+    return -20 * math.log10(error) if error else None
+
+
+def _worst_step_error(entry: Entry) -> float | None:
+    return max((error for _, error in error_by_step(entry)), default=None)
+
+
+def _gpu_seconds(run: Result) -> float | None:
+    return run.total_s * len(run.cards) if run.total_s and run.cards and not run.projection else None
+
+
+def _projected_ms(end: int) -> Callable[[Result], float | None]:
+    return lambda run: run.projection.step_ms[end] if run.projection else None
+
+
+def _compile_seconds(cache: str) -> Callable[[Result], float | None]:
+    return lambda run: run.compile_s if (run.facts.compile_cache or "cold") == cache else None
+
+
+_GIB = 2**30
+
+FIGURES = (
+    Figure("total_s", "Total", "s", lambda run: run.total_s, headline=True),
+    Figure("mean_total_s", "Mean", "s", of_entry=_statistic(_totals, fmean), headline=True),
+    Figure("total_deviation_s", "Deviation", "s", of_entry=_statistic(_totals, stdev), headline=True),
+    Figure("encode_s", "Encode", "s", lambda run: run.encode_s),
+    Figure("denoise_s", "Denoise", "s", lambda run: run.denoise_s),
+    Figure("decode_s", "Decode", "s", lambda run: run.decode_s),
+    Figure("decoder_psnr_db", "Decoder against stock", "dB", _decoder_psnr),
+    Figure("worst_step_error", "Worst audited step", "", of_entry=_worst_step_error),
+    Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
+    Figure("projected_least_step_ms", "Projected step, full overlap", "ms", _projected_ms(0), headline=True),
+    Figure("projected_most_step_ms", "Projected step, no overlap", "ms", _projected_ms(1), headline=True),
+    Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(_steps, fmean)),
+    Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(_steps, stdev)),
+    Figure("step_p5_ms", "Step, 5th percentile", "ms", of_entry=_step_percentile(5)),
+    Figure("step_p95_ms", "Step, 95th percentile", "ms", of_entry=_step_percentile(95)),
+    Figure("peak_memory_gib", "Peak memory", "GiB", lambda run: _scaled(run.peak_memory_bytes, _GIB), headline=True),
+    Figure("footprint_gib", "Footprint", "GiB", lambda run: _scaled(run.peak_footprint_bytes, _GIB), headline=True),
+    Figure("peak_denoise_gib", "Peak in denoise", "GiB", lambda run: _scaled(run.peak_denoise_memory_bytes, _GIB)),
+    Figure("peak_reserved_gib", "Peak reserved", "GiB", lambda run: _scaled(run.peak_reserved_bytes, _GIB)),
+    Figure("peak_host_gib", "Host memory", "GiB", lambda run: _scaled(run.peak_host_bytes, _GIB)),
+    Figure("parameters_b", "Parameters", "billions", lambda run: _scaled(run.facts.parameters, 1e9)),
+    Figure("step_tflop", "Work a step", "TFLOP", lambda run: _scaled(run.facts.flops_per_step, 1e12)),
+    Figure("tflops", "Achieved", "TFLOP/s", _tflops),
+    Figure("share_of_peak_percent", "Share of peak", "%", _share_of_peak),
+    Figure("energy_j", "Energy a video", "J", _joules),
+    Figure("gpu_seconds", "GPU time a video", "s", _gpu_seconds),
+    Figure("load_s", "Load", "s", lambda run: run.load_s),
+    Figure("warmup_s", "Warm-up", "s", lambda run: run.warmup_s),
+    Figure("cold_compile_s", "Cold compile", "s", _compile_seconds("cold")),
+    Figure("warm_compile_s", "Warm compile", "s", _compile_seconds("warm")),
+    Figure("recompiles", "Recompiles", "", lambda run: len(run.recompiles) if run.compile_s else None),
+)
+
+
+def known_figures(entries: list[Entry], figures: tuple[Figure, ...] = FIGURES) -> list[Figure]:
+    """Those that at least one of the entries has."""
+    return [figure for figure in figures if any(figure.value(entry) is not None for entry in entries)]
+
+
+def error_by_step(entry: Entry) -> list[tuple[float, float]]:
+    """Steps count from 1. Each has its worst error in any repeat and round."""
+    worst: dict[float, float] = {}
+    for one in (step for run in entry.runs for step in run.check.steps):
+        if one.error is not None:
+            worst[one.step + 1] = max(one.error, worst.get(one.step + 1, 0))
+    return sorted(worst.items())

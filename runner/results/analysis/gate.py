@@ -1,0 +1,145 @@
+"""The gate: is any run slower, larger or further from the baseline than its comparison's limits allow?"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from runner.results.analysis.comparison import Comparison, Row
+from runner.results.analysis.entry import Entry
+from runner.results.analysis.fidelity import fidelity
+from runner.results.analysis.limits import Limits
+from runner.results.analysis.speedup import Speedup, speedup, why_incomparable
+from runner.results.analysis.uncertainty import MOST_ROUNDS, rounds_to_settle
+from runner.results.text import gib, number
+
+# The mildest first.
+Outcome = Literal["passed", "inconclusive", "larger", "slower", "failed"]
+
+_TIMES = {"total": "total time", "denoise": "denoising time", "step": "time a step"}
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Outcome
+    message: str
+
+
+def worst(rulings: Iterable[Ruling]) -> Outcome:
+    return max((ruling.outcome for ruling in rulings), key=get_args(Outcome).index, default="passed")
+
+
+def describe(rulings: list[Ruling]) -> list[str]:
+    """The verdict, and then each ruling, the gravest first."""
+    words = {"passed": "passed", "inconclusive": "INCONCLUSIVE"}
+    ordered = sorted(rulings, key=lambda ruling: -get_args(Outcome).index(ruling.outcome))
+    return [f"Gate: {words.get(worst(rulings), 'FAILED')}.", *(one.message for one in ordered)] if rulings else []
+
+
+def rule(comparison: Comparison) -> list[Ruling]:
+    return [ruling for row in comparison.rows[1:] for ruling in rule_on(row, comparison.rows[0], comparison.limits)]
+
+
+def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
+    """A neighbour on the GPU is ruled on even where there is no limit."""
+    if limits.given and (failed := [one for one in (baseline, row) if one.entry.has_failed]):
+        yield from (Ruling("failed", _describe_failure(one)) for one in failed)
+        return
+    for one in (baseline, row) if limits.given else ():
+        if one.entry.cut_short:
+            last = one.entry.cut_short[-1]
+            yield Ruling("inconclusive", f"A round of {one.name} is {last.status} ({last.id}). Add --resume to finish.")
+    if crowded := [one.name for one in (baseline, row) if one.entry.had_neighbour]:
+        cause = f"another process was on the GPU during {' and '.join(crowded)}"
+        yield Ruling("inconclusive", f"{row.name} is inconclusive: {cause}. Run again with --wait-idle.")
+    elif limits.slower_percent is not None:
+        yield _on_speed(row, baseline.entry, limits.slower_percent)
+    if limits.memory_percent is not None:
+        yield _on_memory(row, baseline.entry, limits.memory_percent)
+    if limits.min_psnr_db is not None or limits.max_latent_error is not None:
+        yield from _on_output(row, baseline.entry, limits)
+
+
+def _describe_failure(row: Row) -> str:
+    run = row.run
+    if run.check.verdict == "failed":
+        return f"{row.name} failed its output check ({run.id})."
+    return f"{row.name} did not succeed ({run.id}){f': {run.error.message.splitlines()[0]}' if run.error else '.'}"
+
+
+def _on_speed(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
+    """A faster decode must not hide slower denoising, so both are held to the limit."""
+    gain = row.speedup
+    assert gain is not None
+    if gain.ratio is None:
+        return Ruling("inconclusive", f"{row.name} cannot be compared: {gain.note}.")
+    if gain.basis == "step":
+        return Ruling("inconclusive", f"{row.name} cannot be compared: the workloads differ in num_inference_steps.")
+    gains = {one.basis: one for one in (gain, speedup(baseline, row.entry, "denoise"))}.values()
+    if any(one.interval is None for one in gains):
+        return Ruling("inconclusive", f"{row.name} has no verdict from one repeat. Use --repeats 3, or --rounds 3.")
+    changes = {_TIMES[one.basis or "total"]: _change_percent(one) for one in gains}
+    found = ", and its ".join(
+        f"{name} {'changed ' * (not place)}by {change:+.1f}% ({least:+.1f}% to {most:+.1f}%)"
+        for place, (name, (change, most, least)) in enumerate(changes.items())
+    )
+    found = f"its {found}. {allowed_percent:g}% is allowed"
+    if any(least > allowed_percent for *_, least in changes.values()):
+        return Ruling("slower", f"{row.name} is slower: {found}.")
+    if over := [one for one in gains if _change_percent(one)[0] > allowed_percent]:
+        rounds = min(len(baseline.runs), len(row.entry.runs))
+        needed = min(rounds_to_settle(one.interval or (1, 1), rounds, allowed_percent) for one in over)
+        advice = f"--rounds {needed} would" if needed <= MOST_ROUNDS else f"not even {MOST_ROUNDS} rounds would"
+        return Ruling("inconclusive", f"{row.name} may be slower: {found}. At this noise, {advice} settle it.")
+    if gain.basis != "total":
+        return Ruling("inconclusive", f"{row.name} cannot be compared as a whole: {gain.note}.")
+    hidden = max(0, *(most for _, most, _ in changes.values()))
+    return Ruling("passed", f"{row.name} passes: {found}. The noise could hide a slowdown of up to {hidden:.1f}%.")
+
+
+def _change_percent(gain: Speedup) -> list[float]:
+    assert gain.ratio and gain.interval
+    return [100 * (1 / ratio - 1) for ratio in (gain.ratio, *gain.interval)]
+
+
+def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
+    before, after = baseline.device_peak_bytes, row.entry.device_peak_bytes
+    obstacle = why_incomparable(baseline.lead, row.run)
+    if (baseline.lead.facts.device, baseline.lead.facts.weights) != (row.run.facts.device, row.run.facts.weights):
+        obstacle = obstacle or "they differ in device or weights"
+    if baseline.lead.runs_encoders != row.run.runs_encoders and row.run.asked.scope != "forward":
+        obstacle = obstacle or "only one of the two has its encoders"
+    if baseline.lead.asked.scope != row.run.asked.scope:
+        obstacle = obstacle or "only one of the two decodes"
+    if obstacle or not (before and after):
+        return Ruling("inconclusive", f"{row.name}'s memory cannot be compared: {obstacle or 'it is unknown'}.")
+    change = 100 * (after / before - 1)
+    found = f"its peak went from {gib(before)} to {gib(after)} GiB, by {change:+.1f}%. {allowed_percent:g}% is allowed"
+    if change > allowed_percent:
+        return Ruling("larger", f"{row.name} needs more memory: {found}.")
+    return Ruling("passed", f"{row.name} passes: {found}.")
+
+
+def _on_output(row: Row, baseline: Entry, limits: Limits) -> Iterator[Ruling]:
+    """Every round is held to the limits."""
+    if obstacle := why_incomparable(baseline.lead, row.run):
+        yield Ruling("inconclusive", f"{row.name}'s output is not judged: {obstacle}.")
+        return
+    scores = [fidelity(baseline.lead, run) for run in row.entry.runs]
+    # Each with the sign that makes more of it worse.
+    for name, values, limit, sign, unit in (
+        ("PSNR", [one.psnr_db for one in scores], limits.min_psnr_db, -1, " dB"),
+        ("latent error", [one.latent_error for one in scores], limits.max_latent_error, 1, ""),
+    ):
+        if limit is None:
+            continue
+        known = [sign * value for value in values if value is not None]
+        furthest = max(known, default=-math.inf)
+        found = f"its {name} against the baseline is {number(sign * furthest)}{unit}, and the limit is {limit:g}{unit}"
+        if furthest > sign * limit:
+            yield Ruling("failed", f"{row.name} misses: {found}.")
+        elif len(known) < len(values):
+            cause = scores[0].note or f"a run has no usable {'frames' if unit else 'latents'}, as in a narrower scope"
+            yield Ruling("inconclusive", f"{row.name} has no {name} against the baseline: {cause}.")
+        else:
+            yield Ruling("passed", f"{row.name} passes: {found}.")

@@ -1,0 +1,47 @@
+"""A report as GitHub Markdown, in which users' text stays text."""
+
+import re
+from urllib.parse import quote
+
+from runner.results.reports.report import Report
+from runner.results.table import Table
+from runner.results.text import printable
+
+# An underscore inside a word is no emphasis, and presets' names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_BLOCK_START = re.compile(r"^(\d*)([-+=.)])")
+
+
+def to_markdown(report: Report) -> str:
+    blocks = [f"## {escape(report.title)}", *map(_paragraph, report.lead)]
+    for section in report.sections:
+        if section.title:
+            blocks.append(f"### {escape(section.title)}")
+        if section.table:
+            blocks.append(_table(section.table))
+        if section.points:
+            blocks.append("\n".join(f"- {_paragraph(point)}" for point in section.points))
+        blocks += [f"![{escape(picture.caption)}]({quote(picture.file_name)})" for picture in section.pictures]
+        if section.commands:
+            blocks.append(_code_block("\n".join(section.commands)))
+        if section.verbatim:
+            blocks.append(_code_block(section.verbatim, section.language))
+    return "\n\n".join(blocks) + "\n"
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _paragraph(text: str) -> str:
+    return _BLOCK_START.sub(r"\1\\\2", escape(text))
+
+
+def _table(table: Table) -> str:
+    lines = [[*map(escape, table.header)], ["---"] * len(table.header), *([*map(escape, row)] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _code_block(code: str, language: str = "sh") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{printable(code)}\n{fence}"

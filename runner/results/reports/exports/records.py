@@ -1,0 +1,117 @@
+"""A comparison for programs: one record for each entry, as JSON or CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from runner.events import FORMAT
+from runner.results.analysis.comparison import Comparison, Row
+from runner.results.analysis.gate import rule, rule_on, worst
+from runner.results.analysis.pairing import Pairing
+from runner.results.analysis.speedup import Speedup
+from runner.results.reports.comparison_report import verdicts
+from runner.results.text import printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def to_json(comparison: Comparison) -> str:
+    rulings = rule(comparison)
+    whole = {
+        "format": FORMAT,
+        "verdicts": verdicts(comparison),
+        "gate": worst(rulings) if rulings else None,
+        "rows": _whole_records(comparison),
+        "differences": {name: values for name, *values in comparison.differences().rows},
+    }
+    return msgspec.json.encode(whole).decode() + "\n"
+
+
+def to_csv(comparison: Comparison) -> str:
+    records = [_record(comparison, row) for row in comparison.rows]
+    return write_csv(list(records[0]), (record.values() for record in records))
+
+
+def pairing_to_json(pairing: Pairing) -> str:
+    pairs = [
+        {
+            "name": pair.name,
+            "gate": worst(pair.rulings),
+            "rows": _whole_records(pair.comparison) if pair.comparison else [],
+        }
+        for pair in pairing.pairs
+    ]
+    whole = {"format": FORMAT, "labels": pairing.labels, "verdicts": pairing.verdicts, "gate": worst(pairing.rulings)}
+    return msgspec.json.encode(whole | {"pairs": pairs}).decode() + "\n"
+
+
+def pairing_to_csv(pairing: Pairing) -> str:
+    records: list[dict[str, Any]] = []
+    for pair in pairing.pairs:
+        found = [_record(pair.comparison, row) for row in pair.comparison.rows] if pair.comparison else [{}]
+        records += [{"preset": pair.name} | record | {"gate": worst(pair.rulings)} for record in found]
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return write_csv(header, (map(record.get, header) for record in records))
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, list):
+        value = "; ".join(value)
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
+
+
+def _whole_records(comparison: Comparison) -> list[dict[str, Any]]:
+    return [
+        _record(comparison, row) | {"runs": row.entry.runs, "frames_identical": _frames_identical(row)}
+        for row in comparison.rows
+    ]
+
+
+def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
+    run, gain = row.run, row.speedup or Speedup()
+    low, high = gain.interval or (None, None)
+    rulings = list(rule_on(row, comparison.rows[0], comparison.limits)) if row.speedup else []
+    return {
+        "name": row.name,
+        "ids": [one.id for one in row.entry.runs],
+        "baseline": row.speedup is None,
+        "status": run.status,
+        "check": run.check.verdict,
+        "labels": run.labels,
+        "label": run.label,
+        "speedup": gain.ratio,
+        "speedup_low": low,
+        "speedup_high": high,
+        "speedup_basis": gain.basis,
+        "projected_speedup_low": (gain.projected or (None, None))[0],
+        "projected_speedup_high": (gain.projected or (None, None))[1],
+        "verdict": gain.reading,
+        "note": gain.note,
+        "on_frontier": row in comparison.frontier,
+        **{figure.key: figure.value(row.entry) for figure in comparison.all_figures},
+        "workload": run.workload,
+        "hardware": run.hardware,
+        "prompt": run.asked.prompt,
+        "warnings": list(dict.fromkeys(warning for one in row.entry.runs for warning in one.warnings)),
+        "command": run.command,
+        "declared_check_limit": run.asked.check_limit or None,
+        "gate": worst(rulings) if rulings else None,
+        "overrides": run.overrides,
+    }
+
+
+def _frames_identical(row: Row) -> bool | None:
+    """JSON has no infinity, which is the PSNR of identical frames."""
+    return None if row.fidelity.psnr_db is None else row.fidelity.psnr_db == float("inf")

@@ -1,0 +1,132 @@
+"""The report of a single run."""
+
+import textwrap
+
+from runner.events import Card
+from runner.results.analysis.entry import Entry
+from runner.results.analysis.figures import known_figures
+from runner.results.reports.audit_report import audit_table
+from runner.results.reports.diagnosis_report import diagnosis_sections
+from runner.results.reports.projection_report import describe_projection
+from runner.results.reports.remedies import remedy
+from runner.results.reports.report import Report, Section
+from runner.results.reports.usage import usage_section
+from runner.results.store.result import Cause, Check, CompileIncident, Result
+from runner.results.table import Table
+from runner.results.text import gib, number
+
+_TOP_KERNELS = 10
+_INCIDENTS_SHOWN = 10
+
+
+def run_report(result: Result) -> Report:
+    labels = f" ({', '.join(result.labels)})" if result.labels else ""
+    lead = [
+        *([describe_failure(result.error), remedy(result.error)] if result.error else []),
+        f"{result.workload}, on {result.hardware}, attention {result.facts.attention_provider}{_link(result)}.",
+        *([f"It ran with {result.overrides}"] if result.overrides else []),
+        *([describe_projection(result.projection)] if result.projection else []),
+        *([] if result.diagnosis else [describe_check(result.check)]),
+    ]
+    entry = Entry([result])
+    figures = [[figure.heading, figure.text(entry)] for figure in known_figures([entry]) if not result.diagnosis]
+    sections = [
+        *diagnosis_sections(result),
+        Section("", Table(["Figure", "Value"], figures)),
+        Section("Audited steps", audit_table(result.check)),
+        Section("GPUs, during the timed repeats", _gpu_table(result)),
+        Section("Recompiles", points=_incident_lines(result.recompiles)),
+        Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
+        Section("Top kernels", kernel_table(result)),
+        *(
+            Section(f"Rank {rank}, innermost call first", verbatim=textwrap.dedent(stack) or "It did not answer.")
+            for rank, stack in result.stacks.items()
+        ),
+        Section("Code", points=_code_lines(result)),
+        Section("Notices", points=result.notices),
+        Section("Warnings", points=result.warnings),
+        usage_section(result),
+        Section("Files", points=[result.folder]),
+    ]
+    return Report(f"{result.title}{labels}: {result.status}", lead, sections)
+
+
+def _link(result: Result) -> str:
+    facts = result.facts
+    if facts.backend != "nccl":
+        return f", over {facts.backend}" if facts.backend else ""
+    details = [f"NCCL {facts.nccl_version or ''}".strip(), facts.nccl_transport]
+    return f", over {' by '.join(filter(None, details))}"
+
+
+def _code_lines(result: Result) -> list[str]:
+    sources, files = (result.environment.get(name, {}) for name in ("sources", "files"))
+    lines = [f"Python: {result.asked.python}"] if result.asked.python else []
+    lines += [f"{name}: commit {one['commit'][:12]}{', dirty' * one['dirty']}" for name, one in sources.items()]
+    return lines + [f"{result.settings.get(name, name)}: SHA-256 {digest[:12]}" for name, digest in files.items()]
+
+
+def summary_line(result: Result) -> str:
+    if result.error:
+        return f"{result.name}: {describe_failure(result.error)}"
+    figures = f"{number(result.total_s)} s, {number(result.median_step_ms)} ms a step, check {result.check.verdict}"
+    return ", ".join([f"{result.name}: {result.status}", *[figures] * bool(result.total_s), *result.labels])
+
+
+def describe_check(check: Check) -> str:
+    if check.verdict == "failed":
+        return "Output check: FAILED. The times are of a wrong result."
+    parts = [f"{one.name} error {one.error:.2g} ≤ {one.limit:.2g}" for one in check.measures if one.error]
+    if identical := [one.name for one in check.measures if one.error == 0]:
+        parts.append(f"no error in {', '.join(identical)}")
+    errors = ", ".join(parts)
+    return f"Output check: {check.verdict}{f' ({errors})' if errors else ''}. {check.reason}".strip()
+
+
+def describe_failure(cause: Cause) -> str:
+    return f"{'The run' if cause.rank is None else f'Rank {cause.rank}'} failed in {cause.phase}: {cause.message}"
+
+
+def kernel_table(result: Result, name_characters: int = 80) -> Table:
+    profile = result.profile
+    rows = (
+        [
+            [
+                kernel.name[:name_characters],
+                str(kernel.calls),
+                number(kernel.total_ms / profile.steps),
+                f"{kernel.total_ms / profile.total_ms:.1%}",
+            ]
+            for kernel in profile.kernels[:_TOP_KERNELS]
+        ]
+        if profile
+        else []
+    )
+    return Table(["Kernel", "Calls", "ms a step", "Share"], rows)
+
+
+def _gpu_table(result: Result) -> Table:
+    rows = [
+        [
+            str(Card(card.node, card.gpu)),
+            number(card.mean_utilization_percent),
+            number(card.mean_power_w),
+            number(card.mean_sm_clock_mhz),
+            number(card.max_temperature_c),
+            gib(card.max_memory_used_bytes),
+            ", ".join(card.throttle_reasons),
+        ]
+        for card in result.gpus
+        if card.samples
+    ]
+    return Table(["GPU", "Load, %", "Power, W", "Clock, MHz", "Hottest, °C", "Used, GiB", "Throttled by"], rows)
+
+
+def _incident_lines(incidents: list[CompileIncident]) -> list[str]:
+    lines = [
+        f"{incident.function}, rank {incident.rank}, {incident.phase}"
+        f"{'' if incident.step is None else f' step {incident.step + 1}'}: {incident.reason}"
+        for incident in incidents[:_INCIDENTS_SHOWN]
+    ]
+    hidden = len(incidents) - len(lines)
+    return [*lines, f"and {hidden} more in result.json"] if hidden else lines

@@ -1,0 +1,3 @@
+from runner.old_paths import forwarding
+
+__getattr__ = forwarding(__name__)

@@ -1,0 +1,63 @@
+"""A run's `effective`, as a type. docs/results.md describes each field."""
+
+from typing import Any
+
+import msgspec
+
+from vidbench.settings.schema import Settings
+
+
+class Substituted(msgspec.Struct, frozen=True):
+    setting: str
+    used: Any
+
+
+class Effective(msgspec.Struct, frozen=True):
+    """The defaults are for a run that has not got far enough to know, or that is older than the field."""
+
+    model: str = ""
+    family: str = ""
+    size: str = ""
+    weights: str = ""
+    device: str = ""
+    dtype: str = ""
+    attention_provider: str = "stock"
+    compile_mode: str = "none"
+    cudagraph: bool = False
+    tf32: bool = False
+    placement: str = ""
+    num_frames: int = 0
+    height: int = 0
+    width: int = 0
+    num_inference_steps: int = 0
+    starts_from_image: bool = False
+    runs_encoders: bool | None = None
+    gpus: list[int] = []
+    nnodes: int = 1
+    node_rank: int = 0
+    substituted: list[Substituted] = []
+    # The workers observe these.
+    model_class: str = ""
+    parameters: int | None = None
+    commit: str | None = None
+    weight_variant: str | None = None
+    flops_per_step: int | None = None
+    attention_kernel: str | None = None
+    compile_cache: str | None = None
+    graphs_compiled: int = 0
+    latent_shape: list[int] | None = None
+    backend: str | None = None
+    nccl_version: str | None = None
+    nccl_transport: str | None = None
+    bytes_per_repeat: int | None = None
+    collectives_per_repeat: int | None = None
+
+
+def read_effective(stored: dict[str, Any]) -> Effective:
+    return msgspec.convert(stored, Effective)
+
+
+def as_it_ran(settings: dict[str, Any], facts: Effective) -> Settings:
+    """With the kernel and the precision that really ran, and with every substitution made."""
+    used = {change.setting: change.used for change in facts.substituted}
+    return Settings.of(settings | used | {"attention_provider": facts.attention_provider, "dtype": facts.dtype})

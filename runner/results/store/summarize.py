@@ -1,0 +1,189 @@
+"""Derives a run's result from its state."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, TypeVar
+
+import msgspec
+
+from runner import events
+from runner.results.store.effective import read_effective
+from runner.results.store.projection import project
+from runner.results.store.result import Cause, Check, CompileIncident, GpuRecord, PhaseRecord, Result
+from runner.results.store.state import RunState
+from runner.results.store.validity import warnings
+
+Number = TypeVar("Number", int, float)
+
+TIMED_PHASES = ("encode", "denoise", "decode")
+
+
+def summarize(state: RunState, folder: Path) -> Result:
+    run = state.queued
+    if run is None:
+        raise ValueError("its journal does not start with the run's settings")
+    repeat_s = _repeat_seconds(state, state.processes)
+    typical = {name: median(seconds) if seconds else None for name, seconds in repeat_s.items()}
+    timed = [sample for sample in state.memory_samples if sample.repeat is not None]
+    denoising = [sample for sample in timed if isinstance(sample, events.StepEnded) or sample.phase == "denoise"]
+    return Result(
+        format=events.FORMAT,
+        id=run.id,
+        preset=run.preset,
+        variant=run.variant,
+        group=run.group,
+        slot=run.slot,
+        round=run.round,
+        folder=str(folder),
+        status=state.status,
+        created_at=run.at,
+        command=run.command,
+        labels=labels(state.effective),
+        notices=run.notices,
+        idle_notices=run.idle_notices,
+        settings=run.settings,
+        effective=state.effective | {"graphs_compiled": _per_rank_total(state, "graphs") or 0},
+        world_size=run.world_size,
+        step_ms=state.timed_steps(),
+        warmup_step_ms=state.slowest_steps(None),
+        median_step_ms=state.median_step_ms(),
+        repeat_s=repeat_s,
+        load_s=_phase_seconds(state, "load", "options"),
+        warmup_s=_phase_seconds(state, "warmup"),
+        compile_s=_per_rank_total(state, "seconds"),
+        encode_s=typical["encode"],
+        denoise_s=typical["denoise"],
+        decode_s=typical["decode"],
+        check_s=_phase_seconds(state, "reference", "check"),
+        save_s=_phase_seconds(state, "save"),
+        total_s=typical["total"],
+        peak_memory_bytes=_largest(sample.memory.allocated_bytes for sample in timed),
+        peak_denoise_memory_bytes=_largest(sample.memory.allocated_bytes for sample in denoising),
+        peak_reserved_bytes=_largest(sample.memory.reserved_bytes for sample in timed),
+        peak_footprint_bytes=_largest(sample.memory.footprint_bytes for sample in timed),
+        peak_host_bytes=_largest(sample.memory.host_bytes for sample in timed),
+        phases=[
+            PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))
+            for ended in state.phases
+        ],
+        gpus=[_gpu_record(card, state.timed_gpu_samples(card)) for card in sorted(state.gpu_samples)],
+        gpu_uuids=dict(sorted(state.gpu_uuids.items())),
+        recompiles=_incidents(state, events.Recompiled),
+        graph_breaks=_incidents(state, events.GraphBroke),
+        profile=min(state.profiles, key=lambda profile: profile.rank, default=None),
+        diagnosis=state.diagnosis,
+        check=_check(state),
+        warnings=warnings(state, repeat_s["denoise"]),
+        error=_cause(state),
+        environment=state.environment,
+        stacks={rank: found.stack for rank, found in sorted(state.stacks.items())},
+        projection=project(state, typical["denoise"], typical["total"]),
+    )
+
+
+def labels(effective: dict[str, Any]) -> list[str]:
+    """What a reader must be told wherever the run's figures appear."""
+    facts = read_effective(effective)
+    applies = {
+        "tiny": facts.size == "tiny",
+        "random weights": facts.weights == "random",
+        "shared GPU": facts.placement == "shared",
+        "projected": facts.placement == "projected",
+        f"node {facts.node_rank} of {facts.nnodes}": bool(facts.node_rank),
+    }
+    return [label for label, holds in applies.items() if holds]
+
+
+def _cause(state: RunState) -> Cause | None:
+    if failure := state.first_failure:
+        return Cause(failure.rank, failure.phase, failure.message, failure.kind)
+    if state.status == "interrupted":
+        return Cause(
+            None, state.lead.phase, "Its journal has no end: the supervisor was killed, or the machine went down."
+        )
+    return None
+
+
+def _check(state: RunState) -> Check:
+    """The error and the limit are those of the measure that is nearest to failing."""
+    if state.diagnosis:
+        return Check(reason="A diagnosis has no output to check.")
+    if state.facts.node_rank:
+        return Check(reason="Node 0 has the verdict.")
+    if (checked := state.check) is None:
+        return Check(reason="The run did not get as far as the check.")
+    worst = max(
+        checked.measures, key=lambda one: math.inf if one.error is None else one.error / one.limit, default=None
+    )
+    error, limit = (worst.error, worst.limit) if worst else (None, None)
+    return Check(checked.verdict, error, limit, checked.reason, checked.measures, checked.steps)
+
+
+def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
+    """The slowest rank's times. A phase counts once every rank that runs it has finished it."""
+    repeats: dict[int, list[events.PhaseEnded]] = defaultdict(list)
+    for ended in state.phases:
+        if ended.repeat is not None:
+            repeats[ended.repeat].append(ended)
+    scope = state.asked.scope
+    expected = {"encode": world_size * (scope != "forward"), "denoise": world_size, "decode": int(scope == "pipeline")}
+    seconds: dict[str, list[float]] = {name: [] for name in (*TIMED_PHASES, "total")}
+    for _, phases in sorted(repeats.items()):
+        for name in TIMED_PHASES:
+            by_rank = [ended.seconds for ended in phases if ended.phase == name]
+            if by_rank and len(by_rank) == expected[name]:
+                seconds[name].append(max(by_rank))
+        if len(phases) == sum(expected.values()):
+            seconds["total"].append(max(_seconds_by_rank(phases)))
+    return seconds
+
+
+def _phase_seconds(state: RunState, *phases: str) -> float | None:
+    return _largest(_seconds_by_rank(ended for ended in state.phases if ended.phase in phases))
+
+
+def _seconds_by_rank(phases: Iterable[events.PhaseEnded]) -> Iterable[float]:
+    by_rank: dict[int, float] = defaultdict(float)
+    for ended in phases:
+        by_rank[ended.rank] += ended.seconds
+    return by_rank.values()
+
+
+def _per_rank_total(state: RunState, field: str) -> Any:
+    totals: dict[int, float] = defaultdict(int)
+    for event in state.compile_events:
+        if isinstance(event, events.Compiled):
+            totals[event.rank] += getattr(event, field)
+    return _largest(totals.values())
+
+
+def _incidents(state: RunState, kind: type) -> list[CompileIncident]:
+    found = [event for event in state.compile_events if isinstance(event, kind)]
+    return msgspec.convert(found, list[CompileIncident], from_attributes=True)
+
+
+def _gpu_record(card: events.Card, samples: list[events.GpuSample]) -> GpuRecord:
+    return GpuRecord(
+        node=card.node,
+        gpu=card.gpu,
+        samples=len(samples),
+        shared_samples=sum(bool(sample.other_processes) for sample in samples),
+        mean_utilization_percent=_mean(sample.utilization_percent for sample in samples),
+        mean_power_w=_mean(sample.power_w for sample in samples),
+        mean_sm_clock_mhz=_mean(sample.sm_clock_mhz for sample in samples),
+        max_temperature_c=_largest(sample.temperature_c for sample in samples),
+        max_memory_used_bytes=_largest(sample.memory_used_bytes for sample in samples),
+        throttle_reasons=sorted({reason for sample in samples for reason in sample.throttle_reasons or []}),
+    )
+
+
+def _largest(values: Iterable[Number | None]) -> Number | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

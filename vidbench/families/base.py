@@ -1,0 +1,156 @@
+"""What vidbench must know about a model family in order to change its pipeline from outside."""
+
+from __future__ import annotations
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import msgspec
+
+from vidbench.pipelines.parts import Pipeline, Transformer
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from vidbench.attention.layer import Attention
+    from vidbench.attention.mesh import Mesh
+    from vidbench.settings.catalogue import Model, ShapeRule
+    from vidbench.settings.schema import Settings
+
+GENERIC = "generic"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the techniques' rules ask about a family."""
+
+    step_caches: tuple[str, ...] = ()
+    # The pipeline puts both guidance passes in one batch by itself.
+    batches_guidance: bool = False
+    # The forward pass branches on tensor values, so only its blocks can be traced or captured.
+    branches_on_values: bool = False
+    pads_joint_attention: bool = False
+    # How cross-attention treats the text's padding. None where the text joins the video in one attention.
+    cross_attention: Literal["masked", "unmasked"] | None = None
+    has_wan_vae: bool = False
+    # The frame rate goes into the model, and not only into the saved file.
+    reads_fps: bool = False
+
+
+class Stream(msgspec.Struct, frozen=True):
+    """Text or image tokens. `valid` is the number that attention may see, for each sample."""
+
+    name: str
+    padded: int
+    valid: list[int]
+
+
+class Family:
+    """What holds for any diffusers video pipeline."""
+
+    name: ClassVar[str] = GENERIC
+    title: ClassVar[str] = "any other"
+    # The classes of diffusers by which a checkpoint or a loaded pipeline is recognised.
+    pipelines: ClassVar[tuple[str, ...]] = ()
+    traits: ClassVar[Traits] = Traits()
+
+    def shape_rule(self, model: Model) -> ShapeRule:
+        """Of a checkpoint outside the catalogue. `model` has its configuration, and the rule of its nearest kin."""
+        return model.shape_rule
+
+    def pipeline_class(self, settings: Settings, model: Model) -> str:
+        return model.pipeline.class_name
+
+    def extra_arguments(self, settings: Settings) -> dict[str, Any]:
+        """Arguments of the pipeline's call beyond the prompts, the image, the shape, the steps and the guidance."""
+        return {}
+
+    def blocks(self, transformer: Transformer) -> list[nn.Module]:
+        """The repeated blocks, in the order in which they run."""
+        from torch import nn
+
+        declared = getattr(transformer, "_repeated_blocks", ())
+        blocks = [module for module in transformer.modules() if type(module).__name__ in declared]
+        stacks = [child for child in transformer.children() if isinstance(child, nn.ModuleList)]
+        return blocks or [block for stack in stacks for block in stack]
+
+    def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
+        """The modules that attend over the video, in order. Each one's output, or the first of them, is the video's."""
+        return []
+
+    def streams(self, arguments: dict[str, Any]) -> list[Stream]:
+        """The text and image tokens in these arguments of the transformer."""
+        return []
+
+    @contextmanager
+    def reading_latents(self, pipeline: Pipeline, settings: Settings) -> Iterator[Callable[[Tensor], Tensor]]:
+        """Around a call, gives the function from the scheduler's last sample to what `output_type="latent"` returns."""
+        yield lambda sample: sample
+
+
+class KnownFamily(Family, ABC):
+    @abstractmethod
+    def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
+        """Pipeline arguments that replace the prompts when there is no text encoder."""
+
+    @abstractmethod
+    def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
+        """Attention modules, each with the names of linear layers that it applies in this order to one input."""
+
+    @abstractmethod
+    def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
+        """Installs processors that call `attention`."""
+
+    @abstractmethod
+    def split_tokens(self, transformer: Transformer, mesh: Mesh) -> None:
+        """Makes each rank work on its share of the video tokens, and return the whole output."""
+
+    def makes_two_passes(self, pipeline: Pipeline) -> bool:
+        """Whether the step that is running has two guidance passes, which differ in nothing but their text."""
+        return bool(pipeline.do_classifier_free_guidance)
+
+    def prepare_for_caching(self) -> None:
+        """Tells diffusers' step caches what they do not know about the family's blocks."""
+
+    def make_up_image_encoder(self, pipeline: Pipeline) -> None:
+        """Replaces an image encoder that was left out."""
+
+    def blocks(self, transformer: Transformer) -> list[nn.Module]:
+        return list(transformer.transformer_blocks)
+
+    def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
+        return [block.get_submodule("attn1") for block in self.blocks(transformer)]
+
+    def first_attention(self, transformer: Transformer) -> nn.Module:
+        return self.video_attentions(transformer)[0]
+
+    def streams(self, arguments: dict[str, Any]) -> list[Stream]:
+        return [stream("text", arguments["encoder_hidden_states"], arguments.get("encoder_attention_mask"))]
+
+
+def stream(name: str, states: Tensor, mask: Tensor | None = None) -> Stream:
+    batch, padded = states.shape[:2]
+    return Stream(name, padded, [padded] * batch if mask is None else mask.bool().sum(1).tolist())
+
+
+def embed_text(prompt: str, length: int, width: int) -> tuple[Tensor, Tensor]:
+    """Noise that depends on the prompt, and a mask that admits one row a word and one to end it."""
+    import torch
+
+    generator = torch.Generator("cpu").manual_seed(zlib.crc32(prompt.encode()))
+    return torch.randn(1, length, width, generator=generator), torch.arange(length)[None] <= len(prompt.split())
+
+
+def embed_prompts(settings: Settings, length: int, width: int, mask_name: str = "") -> dict[str, Tensor]:
+    """Without a mask, the padding is zero. With one it is noise, as an encoder leaves it, so that the mask matters."""
+    arguments = {}
+    for prefix, prompt in (("", settings.prompt), ("negative_", settings.negative_prompt)):
+        states, mask = embed_text(prompt, length, width)
+        arguments[f"{prefix}prompt_embeds"] = states if mask_name else states * mask[..., None]
+        if mask_name:
+            arguments[prefix + mask_name] = mask
+    return arguments

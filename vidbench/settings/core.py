@@ -1,0 +1,141 @@
+"""The settings that belong to no technique: what video is asked for, and where and how it is measured."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from vidbench.families import KNOWN_FAMILIES
+from vidbench.settings.declaring import EXTENSION, MEASUREMENT, PARALLEL, SOURCE, WORKLOAD, Agreement, Role, about
+
+MAX_STEPS = 10_000
+_FAMILIES = ", ".join(family.title for family in KNOWN_FAMILIES.values())
+
+
+def _sets_the_work(text: str, **limits: Any) -> Meta:
+    """Runs that differ in it have no speed-up."""
+    return about(WORKLOAD, text, role=Role.WORKLOAD, **limits)
+
+
+def _sets_the_video(text: str, group: str = WORKLOAD, **limits: Any) -> Meta:
+    """Runs that differ in it do the same work, and their outputs cannot be compared."""
+    return about(group, text, role=Role.WORKLOAD, agreement=Agreement.OUTPUTS, **limits)
+
+
+def _sets_the_precision(text: str, group: str = WORKLOAD) -> Meta:
+    """Runs that differ in it aim at the same video."""
+    return about(group, text, role=Role.WORKLOAD, agreement=Agreement.RESUMING)
+
+
+class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Those without a default take the model's published one. Those without a role are about measuring."""
+
+    model_id: Annotated[
+        str,
+        _sets_the_work(f"Hub id or folder of a diffusers pipeline. The known families are {_FAMILIES}.", min_length=1),
+    ] = "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
+    prompt: Annotated[str, _sets_the_video("What the video shows. With random weights it seeds the embeddings.")] = (
+        "A red kite climbs over a windy beach at low tide."
+    )
+    negative_prompt: Annotated[str, _sets_the_video("What guidance steers away from.")] = ""
+    height: Annotated[int, _sets_the_work("Frame height in pixels.", ge=1, le=16_384)]
+    width: Annotated[int, _sets_the_work("Frame width in pixels.", ge=1, le=16_384)]
+    num_frames: Annotated[int, _sets_the_work("Frames in the video.", ge=1, le=4_000)]
+    num_inference_steps: Annotated[int, _sets_the_video("Denoising steps in one repeat.", ge=1, le=MAX_STEPS)]
+    guidance_scale: Annotated[float, _sets_the_video("Classifier-free guidance; 1 or less is off.", ge=0, le=1_000)]
+    guidance_scale_2: Annotated[
+        float,
+        _sets_the_video("Guidance of a second transformer: 3 for Wan A14B. 0 uses guidance_scale.", ge=0, le=1_000),
+    ] = 0.0
+    seed: Annotated[int, _sets_the_video("Seed of the initial noise.", ge=0, le=2**63 - 1)] = 0
+    dtype: Annotated[Literal["bfloat16", "float16", "float32"], _sets_the_precision("Precision of the transformer.")]
+    fps: Annotated[int, _sets_the_video("Frame rate of the saved video.", ge=1, le=1_000)]
+    image: Annotated[str, _sets_the_video("Picture that the video starts from.", form="file")] = ""
+    last_image: Annotated[
+        str, _sets_the_video("Picture that the video ends on, for models that take one.", form="file")
+    ] = ""
+    control_video: Annotated[
+        str, _sets_the_video("Video that steers VACE; its first frames, stretched to fit.", form="file")
+    ] = ""
+    control_mask: Annotated[
+        str, _sets_the_video("Video or picture, white where VACE makes the video anew.", form="file")
+    ] = ""
+
+    weights: Annotated[
+        Literal["pretrained", "random"],
+        _sets_the_video(
+            "`random` builds the published architecture with no download: same arithmetic, noise out.", SOURCE
+        ),
+    ] = "pretrained"
+    random_encoders: Annotated[
+        bool, _sets_the_video("With random weights, build and run the text and image encoders too.", SOURCE)
+    ] = False
+    revision: Annotated[str, _sets_the_video("Branch, tag or commit of a model on the hub.", SOURCE)] = ""
+    weight_variant: Annotated[
+        str,
+        _sets_the_precision(
+            "Which weight files to load, such as `fp16`. Empty takes the plain ones, or the only ones.", SOURCE
+        ),
+    ] = ""
+    size: Annotated[
+        Literal["auto", "full", "tiny"],
+        about(SOURCE, "`tiny` runs a miniature on the CPU. `auto` is `tiny` only where there is no accelerator."),
+    ] = "auto"
+    device: Annotated[Literal["auto", "cuda", "xpu", "cpu"], about(SOURCE, "Kind of device to run on.")] = "auto"
+    gpus: Annotated[
+        tuple[Annotated[int, Meta(ge=0)], ...] | Literal["auto"],
+        about(SOURCE, "Which of the visible GPUs to use, such as `2,3`. `auto` takes idle ones, and empty the first."),
+    ] = ()
+    memory_limit: Annotated[
+        str,
+        about(
+            SOURCE,
+            "Run as on a card of this size, such as `24GB`: no rank may hold more, its context included.",
+            form="size",
+        ),
+    ] = ""
+    wait_idle: Annotated[
+        bool, about(SOURCE, "Wait until other people's jobs have left the GPUs.", agreement=Agreement.NOTHING)
+    ] = False
+    cache_dir: Annotated[str, about(SOURCE, "Folder for hub downloads. Empty uses the hub's own cache.")] = ""
+
+    placement: Annotated[
+        Literal["devices", "shared", "projected"],
+        about(PARALLEL, "On one GPU, `shared` runs all ranks to check the output, and `projected` forecasts the time."),
+    ] = "devices"
+    link_bandwidth: Annotated[
+        float, about(PARALLEL, "For a projection: GB/s that a GPU sends. The default is NVLink 4's peak.", gt=0, le=1e6)
+    ] = 450.0
+
+    scope: Annotated[
+        Literal["pipeline", "denoise", "forward", "attention"],
+        about(MEASUREMENT, "Prompt to video, prompt to latents, the transformer alone, or `diagnose-attention`."),
+    ] = "pipeline"
+    warmup_steps: Annotated[int, about(MEASUREMENT, "Steps of the untimed first pass.", ge=0, le=MAX_STEPS)] = 2
+    repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
+    check: Annotated[bool, about(MEASUREMENT, "Compare the output with stock's, outside the timed repeats.")] = True
+    audit: Annotated[
+        Literal["sample", "all"],
+        about(MEASUREMENT, "Which timed steps the check gives to the stock transformer: about five, or every one."),
+    ] = "sample"
+    profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
+    timeout: Annotated[
+        float,
+        about(
+            MEASUREMENT,
+            "Seconds without a word from any rank after which a run counts as hung.",
+            agreement=Agreement.NOTHING,
+            gt=0,
+            le=1e7,
+        ),
+    ] = 1800.0
+    output_file: Annotated[str, about(MEASUREMENT, "Also save the video here, as `.mp4`.")] = ""
+
+    env: Annotated[dict[str, str], about(EXTENSION, "Environment variables for the workers, as `NAME=value`.")] = {}
+    python: Annotated[
+        str, about(EXTENSION, "Interpreter or virtual environment of the workers. Empty is vidbench's own.")
+    ] = ""
+    check_limit: Annotated[
+        float,
+        about(EXTENSION, "Declares your kernel or plugin lossy, up to this relative error. 0 is exact.", ge=0, lt=1),
+    ] = 0.0

@@ -1,0 +1,118 @@
+"""The words in which a setting is declared."""
+
+import inspect
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from msgspec import Meta
+
+WORKLOAD = "Workload"
+SOURCE = "Source"
+ATTENTION = "Attention"
+COMPILE = "Compile"
+PARALLEL = "Parallel"
+MEMORY = "Memory and precision"
+MEASUREMENT = "Measurement"
+EXTENSION = "Extension"
+GROUPS = (WORKLOAD, SOURCE, ATTENTION, COMPILE, PARALLEL, MEMORY, MEASUREMENT, EXTENSION)
+
+MAX_RANKS = 64
+
+
+class Role(Enum):
+    # What video is asked for. The check's reference has it too.
+    WORKLOAD = "workload"
+    # How it is made: the thing that is compared, and that `vidbench.apply` applies.
+    TECHNIQUE = "technique"
+    # Where and how that is measured.
+    MEASUREMENT = "measurement"
+
+
+class Agreement(IntEnum):
+    """What two runs must have the same value for. Each level includes those below it."""
+
+    NOTHING = 0
+    RESUMING = 1
+    OUTPUTS = 2
+    TIMES = 3
+
+
+# Text that names a file, an amount of memory or a user's function is read as such.
+Form = Literal["file", "size", "code"]
+
+
+def about(
+    group: str,
+    text: str,
+    names: tuple[str, ...] = (),
+    *,
+    role: Role | None = None,
+    agreement: Agreement | None = None,
+    form: Form | None = None,
+    **limits: Any,
+) -> Meta:
+    """`names` are the choices of a setting that takes other text too. Without a `role`, it has its class's."""
+    extra = {"group": group, "names": names, "role": role, "agreement": agreement, "form": form}
+    return Meta(description=text, extra=extra, **limits)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is declared about one setting. `default` is None where the model supplies it."""
+
+    name: str
+    group: str
+    help: str
+    annotation: Any
+    kind: Any
+    choices: tuple[str, ...]
+    default: Any
+    role: Role = Role.TECHNIQUE
+    agreement: Agreement = Agreement.RESUMING
+    form: Form | None = None
+
+
+class Dependency(NamedTuple):
+    """While `is_off` holds for the value of `setting`, the `dependents` mean nothing."""
+
+    setting: str
+    is_off: Callable[[Any], bool]
+    dependents: tuple[str, ...]
+
+
+def describe(name: str, annotation: Any, default: Any, usual_role: Role) -> Setting:
+    base, meta = get_args(annotation)
+    choices = get_args(base) if get_origin(base) is Literal else meta.extra["names"]
+    if get_origin(base) is Union:
+        base = get_args(base)[0]
+    role, agreement = meta.extra["role"] or usual_role, meta.extra["agreement"]
+    if agreement is None:
+        agreement = Agreement.TIMES if role is Role.WORKLOAD else Agreement.RESUMING
+    kind, group = str if choices else get_origin(base) or base, meta.extra["group"]
+    return Setting(
+        name, group, meta.description, annotation, kind, choices, default, role, agreement, meta.extra["form"]
+    )
+
+
+def settings_of(technique: type) -> list[Setting]:
+    """A technique's annotated attributes."""
+    annotations = inspect.get_annotations(technique, eval_str=True)
+    return [describe(name, one, getattr(technique, name), Role.TECHNIQUE) for name, one in annotations.items()]
+
+
+def is_function(value: object) -> bool:
+    return isinstance(value, str) and ":" in value
+
+
+def as_text(value: Any) -> str:
+    """A value as it would be typed after its flag."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict):
+        return shlex.join(f"{name}={text}" for name, text in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_text, value))
+    return str(value)

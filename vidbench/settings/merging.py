@@ -1,0 +1,44 @@
+"""Lays settings over one another, as a preset's over its parent's and the command line's over both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vidbench.settings.declaring import Dependency, is_function
+from vidbench.settings.schema import DECODER_OPTIONS, DEFAULTS, TECHNIQUES, count_ranks
+from vidbench.settings.values import Values
+from vidbench.techniques import ALL_TECHNIQUES
+
+_UNUSED_BY_A_DIAGNOSIS = ("compile_cache", "placement", "link_bandwidth", "profile", "check_limit", "audit")
+DEPENDENT_SETTINGS = [
+    *(dependency for technique in ALL_TECHNIQUES for dependency in technique.dependencies),
+    Dependency("placement", lambda placement: placement != "projected", ("link_bandwidth",)),
+    Dependency("weights", lambda weights: weights == "random", ("weight_variant",)),
+    Dependency("weights", lambda weights: weights == "pretrained", ("random_encoders",)),
+    Dependency("scope", lambda scope: scope != "pipeline", ("output_file", *DECODER_OPTIONS)),
+    Dependency("check", lambda is_on: not is_on, ("check_limit", "audit")),
+    Dependency("scope", lambda scope: scope == "attention", (*TECHNIQUES, *_UNUSED_BY_A_DIAGNOSIS)),
+]
+
+
+def is_own_kernel(name: str, value: Any) -> bool:
+    """It depends on no other setting: a diagnosis times it beside the built-in ones."""
+    return name == "attention_provider" and is_function(value)
+
+
+def merge(layers: Sequence[Values]) -> Values:
+    """Later layers win. One that turns a feature off also drops the options that it inherited for that feature."""
+    merged: Values = {}
+    for layer in layers:
+        for name, is_off, dependents in DEPENDENT_SETTINGS:
+            if name in layer and is_off(layer[name]):
+                merged = {
+                    key: value for key, value in merged.items() if key not in dependents or is_own_kernel(key, value)
+                }
+        variables = merged.get("env", {}) | layer.get("env", {})
+        merged |= layer | ({"env": variables} if variables else {})
+    return merged
+
+
+def stated_ranks(layers: Sequence[Values]) -> int:
+    stated = DEFAULTS | merge(layers)
+    return count_ranks(stated["ring_degree"], stated["ulysses_degree"], stated["guidance"])

@@ -1,0 +1,25 @@
+"""Each file here declares one technique. None of them imports torch until it is handed a pipeline."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from vidbench.discovery import classes_in
+from vidbench.techniques.base import Loss, Technique
+
+if TYPE_CHECKING:
+    from vidbench.settings.catalogue import Model
+    from vidbench.settings.schema import Settings
+
+ALL_TECHNIQUES: list[type[Technique]] = classes_in(__name__, Technique)
+
+
+def techniques_on(settings: Settings) -> list[Technique]:
+    """In the order in which they are applied."""
+    found = [technique(settings) for technique in ALL_TECHNIQUES]
+    return sorted((technique for technique in found if technique.is_on), key=lambda technique: technique.stage)
+
+
+def losses_of(settings: Settings, model: Model | None = None) -> list[Loss]:
+    """Empty if these settings are exact."""
+    return [loss for technique in techniques_on(settings) if (loss := technique.loss(model))]

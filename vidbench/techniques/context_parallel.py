@@ -1,0 +1,52 @@
+"""Gives each rank a share of the video's tokens. `vidbench.attention` has Ulysses and the ring."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import MAX_RANKS, PARALLEL, about
+from vidbench.techniques.base import Stage, Technique
+
+if TYPE_CHECKING:
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+    from vidbench.settings.hardware import Gpu, Hardware
+
+
+class ContextParallel(Technique):
+    ring_degree: Annotated[int, about(PARALLEL, "Ranks that pass keys round a ring.", ge=1, le=MAX_RANKS)] = 1
+    ulysses_degree: Annotated[int, about(PARALLEL, "Ranks that trade tokens for heads.", ge=1, le=MAX_RANKS)] = 1
+
+    stage = Stage.KERNELS
+    needs_family = True
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.changed)
+
+    def needs_own_processors(self, model: Model) -> bool:
+        return True
+
+    def refuse_model(self, model: Model) -> None:
+        if self.ulysses_degree > model.heads:
+            raise Refusal(
+                f"Ulysses gives each rank at least one head, and this model has {model.heads}. "
+                f"Use a ulysses_degree of {model.heads} or less, and ring_degree for the rest."
+            )
+
+    def refuse_workload(self, model: Model) -> None:
+        settings, ranks = self.settings, self.settings.token_shares
+        if (tokens := model.video_tokens(settings.num_frames, settings.height, settings.width)) < ranks:
+            raise Refusal(
+                f"This shape has {tokens} tokens, too few for {ranks} ranks. Use a larger shape or fewer ranks."
+            )
+
+    def refuse_hardware(self, gpus: tuple[Gpu, ...], hardware: Hardware) -> None:
+        if self.ring_degree > 1 and self.settings.device == "xpu":
+            raise Refusal("A ring needs a log-sum-exp, which no provider gives on the XPU. Use ulysses_degree instead.")
+
+    def apply(self, target: Target) -> None:
+        assert target.token_mesh is not None
+        for transformer in target.transformers:
+            target.known_family.split_tokens(transformer, target.token_mesh)

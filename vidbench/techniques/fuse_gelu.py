@@ -1,0 +1,57 @@
+"""Spares the feed-forward layers' GELU its own pass over the widest tensor of a block."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import require_plain_linears
+from vidbench.settings.declaring import COMPILE, about
+from vidbench.techniques.base import Stage, Technique, fast
+
+if TYPE_CHECKING:
+    from vidbench.pipelines.target import Target
+
+
+class FuseGelu(Technique):
+    fuse_gelu: Annotated[
+        bool, about(COMPILE, "Compute GELU inside the product before it, or with FP8 in the quantisation after it.")
+    ] = False
+
+    stage = Stage.KERNELS
+    needs_family = True
+    tuning = (fast("fusion", fuse_gelu=True),)
+
+    def stand_ins(self) -> dict[str, Any]:
+        return {"fuse_gelu": False}
+
+    def prepare(self, target: Target) -> None:
+        from diffusers.models.activations import GELU
+
+        for activation, *_ in _feed_forwards(target):
+            if not isinstance(activation, GELU) or activation.approximate != "tanh" or activation.proj.bias is None:
+                raise Refusal("fuse_gelu needs the tanh form of GELU after a layer with a bias. Use --fuse_gelu false.")
+            require_plain_linears("fuse_gelu", [activation.proj])
+
+    def apply(self, target: Target) -> None:
+        from vidbench.layers.fp8_linear import Fp8Linear
+        from vidbench.layers.linear_gelu import LinearGelu
+
+        for layers in _feed_forwards(target):
+            activation, last = layers[0], layers[2]
+            if isinstance(last, Fp8Linear):
+                # torch's FP8 product has no epilogue, but the next layer must read its whole input anyway.
+                from vidbench.kernels.gelu_quantize import gelu_quantize
+
+                layers[0], last.quantize = activation.proj, gelu_quantize
+            else:
+                layers[0] = LinearGelu(activation.proj)
+
+
+def _feed_forwards(target: Target) -> list[Any]:
+    """Each one's list of layers."""
+    from diffusers.models.attention import FeedForward
+
+    blocks = [block for transformer in target.transformers for block in target.family.blocks(transformer)]
+    parts: list[Any] = [part for block in blocks for part in block.modules()]
+    return [part.net for part in parts if isinstance(part, FeedForward)]

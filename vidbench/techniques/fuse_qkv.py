@@ -1,0 +1,40 @@
+"""Computes projections of the same input in one matrix product.
+
+diffusers' own `fuse_qkv_projections` does nothing on some families and keeps the old weights on others. This changes
+the layers and not the processor, so it works under any processor, and its gain is measured by itself.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from vidbench.pipelines.parts import require_plain_linears
+from vidbench.settings.declaring import ATTENTION, about
+from vidbench.techniques.base import Stage, Technique, fast
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from vidbench.pipelines.target import Target
+
+
+class FuseQkv(Technique):
+    fuse_qkv: Annotated[bool, about(ATTENTION, "Project queries, keys and values in one matrix product.")] = False
+
+    stage = Stage.LAYERS
+    needs_family = True
+    tuning = (fast("less_work", fuse_qkv=True),)
+
+    def prepare(self, target: Target) -> None:
+        for attention, names in _groups(target):
+            require_plain_linears("fuse_qkv", [getattr(attention, name) for name in names])
+
+    def apply(self, target: Target) -> None:
+        from vidbench.layers.fused_projections import fuse_group
+
+        for attention, names in _groups(target):
+            fuse_group(attention, names)
+
+
+def _groups(target: Target) -> list[tuple[nn.Module, tuple[str, ...]]]:
+    return [group for one in target.transformers for group in target.known_family.projection_groups(one)]

@@ -1,0 +1,75 @@
+"""Keeps weights on the host, through diffusers' offloading."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import other_models_of
+from vidbench.settings.declaring import MEMORY, Dependency, about
+from vidbench.techniques.base import Option, Purpose, Stage, Technique
+from vidbench.techniques.cudagraph import refuse_graphs
+
+if TYPE_CHECKING:
+    from vidbench.pipelines.target import Target
+
+
+class Offload(Technique):
+    offload: Annotated[
+        Literal["none", "model", "block", "leaf"],
+        about(MEMORY, "Keep weights on the host, and fetch them a model, a block or a layer at a time."),
+    ] = "none"
+    offload_stream: Annotated[bool, about(MEMORY, "Fetch the next block or layer while this one computes.")] = False
+
+    stage = Stage.OFFLOAD
+    dependencies = (Dependency("offload", lambda level: level not in ("block", "leaf"), ("offload_stream",)),)
+    tuning = (
+        Option(
+            "block_offload",
+            Purpose.SAVES_MEMORY,
+            {"offload": "block", "offload_stream": True},
+            0,
+            ("denoise", "decode"),
+        ),
+        Option("model_offload", Purpose.SAVES_MEMORY, {"offload": "model"}, 1, ("denoise", "decode")),
+    )
+
+    def stand_ins(self) -> dict[str, Any]:
+        return {"offload_stream": False}
+
+    def refuse_settings(self) -> None:
+        settings = self.settings
+        refuse_graphs("offload", settings)
+        if self.offload == "leaf" and settings.compile_mode != "none":
+            raise Refusal(
+                "offload = leaf interrupts every layer, which leaves nothing to compile. Use --offload block."
+            )
+        if self.offload == "block" and settings.compile_scope == "model":
+            raise Refusal(
+                "offload = block acts between blocks, so only they can be compiled. Use --compile_scope blocks."
+            )
+        if self.offload == "model" and settings.scope == "forward":
+            raise Refusal("offload = model swaps whole models, and scope = forward runs only one. Use --offload block.")
+
+    def apply(self, target: Target) -> None:
+        from diffusers.hooks import apply_group_offloading
+
+        pipeline, device = target.pipeline, target.device
+        pipeline.to("cpu", silence_dtype_warnings=True)
+        if self.offload == "model":
+            pipeline.enable_model_cpu_offload(device=device)
+            return
+        for transformer in target.transformers:
+            apply_group_offloading(
+                transformer,
+                onload_device=device,
+                offload_type=f"{self.offload}_level",
+                num_blocks_per_group=1,
+                use_stream=self.offload_stream,
+            )
+        for name, model in other_models_of(pipeline).items():
+            # A VAE is small and is called once a frame or tile. An encoder nests its blocks too deep to go by block.
+            if name == "vae" or self.settings.scope == "forward":
+                model.to(device)
+            else:
+                apply_group_offloading(model, onload_device=device, offload_type="leaf_level")

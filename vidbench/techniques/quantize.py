@@ -1,0 +1,75 @@
+"""Runs the blocks' linear layers in FP8, with a scale for each token and for each output channel.
+
+torchao has the same recipe, but cannot take input that another kernel has quantised, and measures slower.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from vidbench.errors import Refusal
+from vidbench.settings.declaring import MEMORY, about
+from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+    from vidbench.settings.hardware import Gpu, Hardware
+
+
+_ALIGNMENT = 16
+
+
+class Quantize(Technique):
+    quantize: Annotated[
+        Literal["none", "fp8"], about(MEMORY, "Run the blocks' linear layers in FP8, scaled row by row. Lossy.")
+    ] = "none"
+
+    stage = Stage.WEIGHTS
+    tuning = (Option("fp8", Purpose.QUANTISES, {"quantize": "fp8"}, rank=1),)
+
+    def loss(self, model: Model | None) -> Loss:
+        return Loss("quantize", output=0.3, attention=0.3, in_8_bits=True)
+
+    def refuse_settings(self) -> None:
+        if self.settings.layerwise_casting:
+            raise Refusal("quantize = fp8 stores the weights in FP8 already. Use --layerwise_casting false.")
+
+    def refuse_hardware(self, gpus: tuple[Gpu, ...], hardware: Hardware) -> None:
+        if unfit := [gpu.name for gpu in gpus if gpu.capability is None or gpu.capability < (8, 9)]:
+            raise Refusal(
+                f"quantize = fp8 needs an Ada or newer GPU, not {unfit[0]}. --layerwise_casting saves memory too."
+            )
+        if gpus and (dtype := self.settings.dtype) != "bfloat16":
+            raise Refusal(f"FP8 products that are scaled by row give bfloat16, not {dtype}. Use --dtype bfloat16.")
+
+    def prepare(self, target: Target) -> None:
+        for block, name in _layers(target):
+            sides = block.get_parameter(f"{name}.weight").shape
+            if any(side % _ALIGNMENT for side in sides):
+                shape = " × ".join(map(str, sides))
+                raise Refusal(f"FP8 products need sides that divide by {_ALIGNMENT}, and {name} is {shape}.")
+
+    def apply(self, target: Target) -> None:
+        from vidbench.layers.fp8_linear import Fp8Linear
+
+        for block, name in _layers(target):
+            layer: Any = block.get_submodule(name)
+            resting_on = layer.weight.device
+            block.set_submodule(name, Fp8Linear(layer.to(target.device)).to(resting_on))
+
+
+def _layers(target: Target) -> list[tuple[nn.Module, str]]:
+    """By name, so that each is freed as soon as it has been replaced."""
+    from torch.nn import Linear
+
+    return [
+        (block, name)
+        for transformer in target.transformers
+        for block in target.family.blocks(transformer)
+        for name, layer in block.named_modules()
+        # A norm's own layer sees one row a sample, so it has no time to save, and its error reaches every token.
+        if type(layer) is Linear and "norm" not in name
+    ]

@@ -1,0 +1,53 @@
+"""Wan 5B's pipeline gives each token a timestep. Without an image they are all equal, and one does for all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import Pipeline
+from vidbench.settings.declaring import ATTENTION, about
+from vidbench.techniques.base import Stage, Technique, fast, idle
+
+if TYPE_CHECKING:
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+
+
+class ScalarTimestep(Technique):
+    scalar_timestep: Annotated[
+        bool, about(ATTENTION, "Pass one timestep a sample where the pipeline would repeat it for each token.")
+    ] = False
+
+    stage = Stage.SWITCHES
+    needs_family = True
+    tuning = (fast("less_work", scalar_timestep=True),)
+
+    def refuse_workload(self, model: Model) -> None:
+        if self.settings.image and model.pipeline.config.get("expand_timesteps"):
+            raise Refusal(
+                "With an image, the first frame's tokens have a timestep of their own. Add --scalar_timestep false."
+            )
+
+    def notices(self, model: Model) -> Iterator[str]:
+        if not model.pipeline.config.get("expand_timesteps"):
+            yield idle("scalar_timestep", f"{model.title} passes one timestep a sample already")
+        elif model.uses_image(self.settings):
+            yield idle("scalar_timestep", "An image's tokens have a timestep of their own")
+
+    def apply(self, target: Target) -> None:
+        if target.pipeline.config.get("expand_timesteps") and not target.model.uses_image(self.settings):
+            target.calls.around_each(_without_expanding)
+
+
+@contextmanager
+def _without_expanding(pipeline: Pipeline) -> Iterator[None]:
+    """Only during a call, or `from_pipe` would hand the change to a pipeline that starts from an image."""
+    before = pipeline.config.get("expand_timesteps")
+    pipeline.register_to_config(expand_timesteps=False)
+    try:
+        yield
+    finally:
+        pipeline.register_to_config(expand_timesteps=before)

@@ -1,0 +1,78 @@
+"""The guidance passes differ only in their text, which the first self-attention has not seen. So it runs once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from vidbench.pipelines.calls import Calls, is_a_pipelines_call
+from vidbench.pipelines.parts import Transformer
+from vidbench.settings.declaring import ATTENTION, Dependency, about
+from vidbench.techniques.base import Stage, Technique, fast, idle
+from vidbench.techniques.guidance import BOTH_PASSES
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+
+
+class ShareFirstAttention(Technique):
+    share_first_attention: Annotated[
+        bool, about(ATTENTION, "Run the first self-attention once for both batched guidance passes. Exact.")
+    ] = False
+
+    stage = Stage.PROCESSORS
+    needs_family = True
+    dependencies = (
+        Dependency("guidance_scale", lambda scale: scale <= 1, ("share_first_attention",)),
+        Dependency("guidance", lambda mode: mode != "batched", ("share_first_attention",)),
+    )
+    tuning = (fast("less_work", share_first_attention=True),)
+
+    def notices(self, model: Model) -> Iterator[str]:
+        if not model.traits.cross_attention:
+            yield idle("share_first_attention", f"{model.title} has text and video in one attention")
+
+    def apply(self, target: Target) -> None:
+        traits = target.model.traits
+        for transformer in target.transformers if traits.cross_attention else ():
+            attention: Any = target.known_family.first_attention(transformer)
+            # Not hooks: the compiler does not guard on those, and could run one block's graph for another.
+            attention.processor = _OnceForBothPasses(attention.processor, target.calls)
+            if traits.batches_guidance:
+                target.at(Stage.PASSES, partial(_note_both_passes, transformer, target))
+
+
+class _OnceForBothPasses:
+    def __init__(self, processor: Any, calls: Calls) -> None:
+        self.processor, self.calls = processor, calls
+
+    def __call__(self, attn: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not self.calls.facts.get(BOTH_PASSES):
+            return self.processor(attn, hidden_states, *args, **kwargs)
+        videos = hidden_states.shape[0] // 2
+        named = {name: _first(videos, value) for name, value in kwargs.items()}
+        output = self.processor(attn, hidden_states[:videos], *_first(videos, args), **named)
+        return output.expand(2, -1, -1, -1).flatten(0, 1)
+
+
+def _first(samples: int, value: Any) -> Any:
+    """Of the arguments of a self-attention, which are rotary tables or None."""
+    if isinstance(value, tuple):
+        return tuple(_first(samples, one) for one in value)
+    return None if value is None else value[:samples]
+
+
+def _note_both_passes(transformer: Transformer, target: Target) -> None:
+    """For a pipeline that batches them by itself. A batch may as well be two videos without guidance."""
+    forward, calls, family = transformer.forward, target.calls, target.known_family
+
+    def forward_noted(*args: Any, **arguments: Any) -> Any:
+        is_guided = calls.pipeline is not None and family.makes_two_passes(calls.pipeline)
+        with calls.noting(BOTH_PASSES, is_guided and is_a_pipelines_call(args, arguments)):
+            return forward(*args, **arguments)
+
+    transformer.forward = forward_noted

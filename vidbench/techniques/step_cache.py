@@ -1,0 +1,101 @@
+"""diffusers' caches, which reuse work from earlier steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import Pipeline
+from vidbench.settings.declaring import MEMORY, Dependency, about
+from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
+
+if TYPE_CHECKING:
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+
+
+# These decide from the activations which steps to skip. The others keep to a schedule, inside the blocks.
+DATA_DEPENDENT_CACHES = ("first_block", "sea")
+# TaylorSeer's own patterns miss modules named attn1 and attn2, and it then does nothing.
+_ATTENTION_MODULES = r"\w*blocks\.\d+\.attn\d?"
+
+
+class StepCache(Technique):
+    step_cache: Annotated[
+        Literal["none", "first_block", "sea", "taylorseer", "pyramid"],
+        about(MEMORY, "One of diffusers' caches, which reuse work from earlier steps. Lossy."),
+    ] = "none"
+    step_cache_threshold: Annotated[
+        float, about(MEMORY, "Higher skips more, for `first_block` and `sea`. 0 is diffusers' default.", ge=0, le=1_000)
+    ] = 0.0
+
+    stage = Stage.CACHING
+    needs_family = True
+    skips_work = True
+    dependencies = (
+        Dependency("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ("step_cache_threshold",)),
+    )
+    tuning = tuple(
+        Option(name, Purpose.CACHE, {"step_cache": name}, rank)
+        for rank, name in enumerate(("first_block", "sea", "taylorseer", "pyramid"))
+    )
+
+    def loss(self, model: Model | None) -> Loss:
+        return Loss("step_cache", skips_steps=True, skips_by_the_data=self.step_cache in DATA_DEPENDENT_CACHES)
+
+    def refuse_settings(self) -> None:
+        settings, cache = self.settings, self.step_cache
+        if settings.scope == "forward":
+            raise Refusal("scope = forward repeats one input, which a step cache would skip. Use --scope denoise.")
+        if settings.records_graphs or settings.compile_scope == "model":
+            raise Refusal(
+                "A step cache changes what runs from step to step, which one graph cannot hold. "
+                "Use --cudagraph false --compile_scope blocks, with --compile_mode default or none."
+            )
+        if cache not in DATA_DEPENDENT_CACHES and settings.compile_mode != "none":
+            raise Refusal(f"step_cache {cache} branches inside the blocks. Use --compile_mode none, or first_block.")
+        if cache in DATA_DEPENDENT_CACHES and settings.world_size > 1:
+            raise Refusal(f"step_cache {cache} would let each rank skip other steps. Use one rank, or taylorseer.")
+        if settings.offload in ("block", "leaf"):
+            raise Refusal(f"offload = {settings.offload} fetches the weights that a cache skips. Use --offload model.")
+
+    def refuse_model(self, model: Model) -> None:
+        # SeaCache reads the noisy latents from the transformer's input, where an image's would be mixed in.
+        caches = [one for one in model.traits.step_caches if one != "sea" or not model.uses_image(self.settings)]
+        if self.step_cache not in caches:
+            others = " or ".join(caches) or "none"
+            raise Refusal(f"step_cache {self.step_cache} does not work here on {model.title}. Use {others}.")
+
+    def notices(self, model: Model) -> Iterator[str]:
+        if self.step_cache in DATA_DEPENDENT_CACHES and self.settings.weights == "random":
+            yield f"step_cache {self.step_cache} skips by the data, so with random weights its speed-up means nothing."
+
+    def apply(self, target: Target) -> None:
+        target.known_family.prepare_for_caching()
+        for transformer in target.transformers:
+            transformer.enable_cache(self._config(target.pipeline))
+        target.calls.around_each(_emptying_if_abandoned)
+
+    def _config(self, pipeline: Pipeline) -> Any:
+        from diffusers import hooks
+
+        if self.step_cache == "taylorseer":
+            return hooks.TaylorSeerCacheConfig(cache_identifiers=[_ATTENTION_MODULES])
+        if self.step_cache == "pyramid":
+            return hooks.PyramidAttentionBroadcastConfig(
+                spatial_attention_block_skip_range=2, current_timestep_callback=lambda: pipeline.current_timestep
+            )
+        threshold = {"threshold": self.step_cache_threshold} if self.step_cache_threshold else {}
+        return {"first_block": hooks.FirstBlockCacheConfig, "sea": hooks.SeaCacheConfig}[self.step_cache](**threshold)
+
+
+@contextmanager
+def _emptying_if_abandoned(pipeline: Pipeline) -> Iterator[None]:
+    """A call empties the caches as its last act. Otherwise the next video would be made of this one's work."""
+    try:
+        yield
+    except BaseException:
+        pipeline.maybe_free_model_hooks()
+        raise
