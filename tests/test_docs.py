@@ -1,3 +1,4 @@
+import importlib
 import re
 
 from runner.results.store.result import Result
@@ -19,3 +20,10 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_every_result_field_is_documented():
     assert [name for name in Result.__struct_fields__ if f"`{name}`" not in read("docs/results.md")] == []
+
+
+def test_every_benchmark_that_the_docs_name_imports():
+    pages = "".join(page.read_text() for page in (INSTALL_ROOT / "docs").glob("*.md"))
+    names = set(re.findall(r"python -m (tests\.benchmarks\.\w+)", pages))
+    assert names
+    assert [name for name in names if not hasattr(importlib.import_module(name), "main")] == []

@@ -1,6 +1,7 @@
 """Measures Wan 5B on one GPU with random weights: a bare diffusers loop, diffusers' best own options, and presets.
 
-The presets run whole, with the output check, a cold compile cache, and a dashboard that follows them.
+The presets run whole, with the output check, a cold compile cache, and a dashboard that follows them. Each then runs
+in the bare loop too, through `vidbench.apply`.
 """
 
 import argparse
@@ -64,6 +65,8 @@ def main():
         print_row(name, f"{step_ms:.1f}", f"{stock_ms / step_ms:.3f}")
     for preset in options.presets:
         measure_preset(preset, settings, stock_ms)
+        step_ms = bare_step_ms(settings, "--apply", preset)
+        print_row(f"Bare loop with `apply(pipe, {preset!r})`", f"{step_ms:.1f}", f"{stock_ms / step_ms:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times Wan's stock pipeline with nothing of vidbench in the loop. Prints the step times in ms as JSON."""
+"""Times a pipeline in a user's own loop, with none of vidbench's measuring. Prints the step times in ms as JSON."""
 
 import argparse
 import itertools
@@ -6,6 +6,7 @@ import json
 
 from diffusers.models import attention_dispatch
 
+import vidbench
 from runner.preflight.machine import probe_machine
 from runner.preflight.resolve import resolve
 from runner.worker.device import Device
@@ -13,7 +14,6 @@ from runner.worker.loading import load_pipeline
 from runner.worker.workload import Workload
 from vidbench.attention.choice import choose_kernel
 from vidbench.attention.providers import load_kernel_module
-from vidbench.layers.cuda_graph import replay_as_graph
 from vidbench.settings.presets import load_preset
 
 
@@ -27,22 +27,26 @@ def use_flash_attention_3(transformer, machine):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--settings", type=json.loads, default={"num_inference_steps": 4}, help="over wan_stock's")
+    parser.add_argument("--preset", default="wan_stock", help="gives the model and the workload")
+    parser.add_argument("--settings", type=json.loads, default={"num_inference_steps": 4}, help="over the preset's")
+    parser.add_argument("--apply", metavar="PRESET", help="for vidbench.apply")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--fa3", action="store_true")
     options = parser.parse_args()
 
     # The same weights and inputs as vidbench's, because a power-limited card's speed depends on the data.
     machine = probe_machine()
-    settings, model = resolve(load_preset("wan_stock").layers, options.settings | {"weights": "random"}, machine)
+    settings, model = resolve(load_preset(options.preset).layers, options.settings | {"weights": "random"}, machine)
     device = Device(machine.accelerator or "cpu")
     pipeline, workload = load_pipeline(settings, model, device.torch), Workload(settings, model, device.torch)
+    if options.apply:
+        pipeline = vidbench.apply(pipeline, options.apply)
     if options.fa3:
         use_flash_attention_3(pipeline.transformer, machine)
     if options.compile:
         pipeline.transformer.compile_repeated_blocks(fullgraph=True)
     if settings.cudagraph:
-        replay_as_graph(pipeline.transformer)
+        pipeline = vidbench.apply(pipeline, cudagraph=True)
     marks = []
 
     def mark(pipeline, step, timestep, tensors):

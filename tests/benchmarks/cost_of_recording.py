@@ -3,8 +3,6 @@
 import sys
 from statistics import fmean, stdev
 
-from runner.worker.options import change_execution, change_model, make_attention
-
 from runner import events
 from runner.preflight.machine import probe_machine
 from runner.preflight.planning import preflight
@@ -14,6 +12,7 @@ from runner.worker.measure.passes import PipelinePasses
 from runner.worker.measure.recording import Recorder
 from runner.worker.measure.timeline import Timeline
 from runner.worker.workload import Workload
+from vidbench.pipelines.target import Target
 from vidbench.settings.presets import load_preset
 
 PAIRS, STEPS = 6, 3
@@ -23,10 +22,8 @@ def main(preset="wan_fast"):
     overrides = {"weights": "random", "scope": "denoise", "num_inference_steps": STEPS, "repeats": 2 * PAIRS}
     plan, sent = preflight(load_preset(preset), overrides, probe_machine()), []
     device = Device(plan.actual.device, 0 if plan.gpus else None)
-    pipeline = change_model(
-        load_pipeline(plan.actual, plan.model, device.torch), plan, make_attention(plan, None), device.torch
-    )
-    change_execution(pipeline, plan, None, device.torch)
+    stock = load_pipeline(plan.actual, plan.model, device.torch)
+    pipeline = Target(stock, plan.actual, plan.model, device.torch, plan.kernel_module).change()
     timeline, workload = Timeline(device, 0, sent.append), Workload(plan.actual, plan.model, device.torch)
     recorder = Recorder(plan.actual, timeline, type(pipeline.scheduler), step_bytes=2**27)
     plain, recorded = (PipelinePasses(pipeline, workload, timeline, one) for one in (None, recorder))

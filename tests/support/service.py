@@ -62,9 +62,9 @@ def abandon(pipeline, folder, module, call, **changes):
     assert len(calls) == call
 
 
-def errors_of(pipeline, folder, names=None):
+def errors_of(pipeline, folder, names=None, stock=None):
     """A request is abandoned before each, by turns before the first and the second call of the transformer."""
-    stock, errors = load(folder).to(pipeline.device), {}
+    stock, errors = stock or load(folder), {}
     for number, (name, changes) in enumerate(requests_for(folder).items()):
         if not names or name in names:
             abandon(pipeline, folder, pipeline.transformer, 1 + (number + 1) % 2)
