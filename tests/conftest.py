@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,9 +9,18 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+from runner.preflight.interpreter import OWN_INTERPRETER
+from runner.preflight.machine import ask_probe
+from runner.worker.probe import call_signatures
 from tests.support.checkpoints import save_checkpoint
-from tests.support.group import started_cases
-from tests.support.machines import NO_GPU
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one process."""
+    for item in items:
+        if "outcomes" in item.fixturenames or "installed" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 def pytest_collection_finish():
@@ -23,8 +33,10 @@ def pytest_sessionfinish():
 
 
 @pytest.fixture(scope="session")
-def probe_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+def probe_cache(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    (cache := (base if worker_id == "master" else base.parent) / "cache").mkdir(exist_ok=True)
+    return cache
 
 
 @pytest.fixture(autouse=True)
@@ -50,15 +62,22 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def wait_for_worker_cases(request, checkpoint, tmp_path_factory):
-    """The `CASES` of the selected modules in tests/worker run in one torchrun group, while the other tests go on."""
-    modules = {item.module for item in request.session.items if item.path.parent.name == "worker"}
-    cases = {name: case for module in modules for name, case in getattr(module, "CASES", {}).items()}
-    if not cases:
-        yield None
-        return
-    # Inductor's scalar C++ builds much sooner than its vector code, which sweep_options covers.
-    with started_cases(
-        cases, NO_GPU, checkpoint, tmp_path_factory.mktemp("group"), TORCHINDUCTOR_VEC_ISA_OK="0"
-    ) as wait:
-        yield wait
+def signatures_from_this_process():
+    """It has diffusers loaded already. The programs that the tests start ask the real probe."""
+
+    def ask(answer_type, interpreter, question, *classes):
+        if interpreter == OWN_INTERPRETER and question == "signatures":
+            return call_signatures(*classes)
+        return ask_probe(answer_type, interpreter, question, *classes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("generic", "siblings"):
+            patch.setattr(f"runner.preflight.{module}.ask_probe", ask)
+        yield
+
+
+@pytest.fixture
+def without_a_model(monkeypatch):
+    """On a GPU the ranks keep theirs, because what they leave on the card is part of the test."""
+    if not torch.cuda.is_available():
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "support" / "modelless"), prepend=os.pathsep)

@@ -117,11 +117,14 @@ def build_encoder(part: Component, dtype: torch.dtype, device: torch.device, see
     with init_empty_weights():
         encoder = encoder_class(encoder_class.config_class.from_dict(dict(part.config)))
     torch.manual_seed(seed)
-    weights, resting_on = {}, torch.device("cpu") if to_host else device
-    for name, weight in encoder.state_dict().items():
-        drawn = torch.full(weight.shape, float(not name.endswith("bias")), dtype=dtype, device=device)
+    resting_on = torch.device("cpu") if to_host else device
+
+    def draw(name: str, shape: torch.Size) -> torch.Tensor:
+        drawn = torch.full(shape, float(not name.endswith("bias")), dtype=dtype, device=device)
         # Half of the usual spread, because T5 does not scale its attention scores.
-        weights[name] = (drawn.normal_(std=drawn[0].numel() ** -0.5 / 2) if drawn.ndim > 1 else drawn).to(resting_on)
+        return (drawn.normal_(std=drawn[0].numel() ** -0.5 / 2) if drawn.ndim > 1 else drawn).to(resting_on)
+
+    weights = {name: draw(name, weight.shape) for name, weight in encoder.state_dict().items()}
     encoder.load_state_dict(weights, assign=True)
     encoder.tie_weights()
     _set_precisions(encoder, dtype, set(encoder._keep_in_fp32_modules or ()) if dtype == torch.float16 else set())

@@ -15,7 +15,7 @@ from runner.results.store.folders import load_history
 from runner.results.store.journal import JournalReader
 from runner.results.store.summarize import summarize
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
-from tests.support.environments import install_wheel
+from tests.support.environments import install_wheel, serve_from_wheel
 from tests.support.plugins import plugin
 from tests.support.program import call, finish, start
 from tests.support.terminal import Terminal
@@ -49,6 +49,12 @@ def test_the_wheels_programs_start_in_any_folder(installed, elsewhere):
     assert Path(where).is_relative_to(installed.parent)
     with Terminal(program=installed / "vidbench-tui") as terminal:
         assert terminal.seen_at("wan_stock")
+
+
+def test_the_wheels_library_serves_in_a_project_with_the_same_names(installed, checkpoint, tmp_path):
+    served = serve_from_wheel(installed, tmp_path, checkpoint("wan"), "wan_fast", "usual", "unguided")
+    assert [error < 1e-4 for error in served["errors"].values()] == [True] * 2
+    assert (Path(served["library"]).is_relative_to(installed.parent), served["harness"]) == (True, [])
 
 
 def test_wan_ulysses4_runs_on_four_ranks_from_the_wheel(installed, elsewhere, capsys, monkeypatch):

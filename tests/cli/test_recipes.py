@@ -1,4 +1,4 @@
-"""The three jobs of docs/recipes.md, at the tiny size, with real processes."""
+"""The three jobs of docs/recipes.md, at the tiny size, with real processes. Those about the queue need no model."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def test_a_kernel_is_right_and_a_bug_in_another_environment_is_caught(tmp_path, 
     assert (status, report.splitlines()[2], "diffusers commit" in report) == (1, "Gate: FAILED.", True)
 
 
-def test_tune_saves_a_winner_that_runs_and_resumes_without_a_run(capsys):
+def test_tune_saves_a_winner_that_runs_and_resumes_without_a_run(without_a_model, capsys):
     fixed = (
         "--compile_mode=none",
         "--vae_compile=false",
@@ -84,7 +84,9 @@ def test_tune_saves_a_winner_that_runs_and_resumes_without_a_run(capsys):
     )
 
 
-def test_an_interrupted_suite_resumes_without_repeating_a_run_and_is_gated_by_its_label(tmp_path, capsys):
+def test_an_interrupted_suite_resumes_without_repeating_a_run_and_is_gated_by_its_label(
+    without_a_model, tmp_path, capsys
+):
     (tmp_path / "nightly.toml").write_text("presets = ['wan_stock', 'wan_flash']")
     suite = ("--suite", tmp_path / "nightly.toml", *SHORT, "--repeats=2")
     assert finish(start(*suite, "--label=before"))[0] == 0

@@ -20,7 +20,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_request_gets_stocks_answer(checkpoint, name):
+def test_every_request_gets_stocks_answer(checkpoint, monkeypatch, name):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Or the patch embedding rounds by the batch size.
     (preset, settings, dtype, limit), folder = CASES[name], checkpoint(name.partition("-")[0])
     pipeline = vidbench.apply(load(folder, dtype=dtype), preset, device="cuda", **settings)
     errors = errors_of(pipeline, folder, stock=load(folder, dtype=dtype).to("cuda"))

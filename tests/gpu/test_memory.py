@@ -44,7 +44,7 @@ def test_the_check_fits_where_only_the_offloaded_run_does(offload):
         "--json",
     )
     status, [result], errors = finish(run)
-    assert (status, result["check"]["verdict"]) == (0, "passed"), errors
+    assert (status, result["check"]["verdict"]) == (0, "passed"), (result["check"], errors)
 
 
 def test_a_run_over_its_limit_says_where_and_what_to_try():

@@ -16,16 +16,11 @@ from runner.child_environment import child_environment
 from tests.support.checkpoints import load, relative_error, request_of
 from tests.support.group import plan_on_checkpoint
 from tests.support.machines import with_gpus
-from tests.support.service import TWO, abandon, applied, errors_of
+from tests.support.service import FAST_PRESETS, TWO, abandon, applied, errors_of
 from vidbench.pipelines.target import Target
 
 TOLERANCE = 1e-4
 EAGER = {"compile_mode": "none"}
-PRESETS = dict.fromkeys(("wan", "a14b", "i2v", "vace"), "wan_fast") | {
-    "cogvideox_rope": "cogvideox_fast",
-    "ltx": "ltx_fast",
-    "hunyuan": "hunyuan_fast",
-}
 
 
 def wrong(errors):
@@ -44,9 +39,9 @@ def noting_shapes(module):
     return shapes
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FAST_PRESETS)
 def test_each_familys_fast_preset_serves_a_mixed_series(checkpoint, name):
-    pipeline = applied(checkpoint(name), PRESETS[name], **EAGER, guidance="batched")
+    pipeline = applied(checkpoint(name), FAST_PRESETS[name], **EAGER, guidance="batched")
     assert wrong(errors_of(pipeline, checkpoint(name))) == {}
 
 
@@ -151,10 +146,12 @@ def test_more_shapes_than_torch_would_compile_are_served(checkpoint, monkeypatch
     monkeypatch.setattr(
         torch, "compile", partial(lambda compile, f, options, **how: compile(f, backend="eager", **how), torch.compile)
     )
-    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 1)
     pipeline = applied(checkpoint("wan"), compile_mode="default", compile_fullgraph=True)
-    assert [same(pipeline, checkpoint("wan"), width=width, num_inference_steps=1) for width in (16, 32)] == [True] * 2
-    assert torch._dynamo.config.recompile_limit == 1
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert [same(pipeline, checkpoint("wan"), width=width, num_inference_steps=1) for width in (16, 32)] == [
+            True
+        ] * 2
+        assert torch._dynamo.config.recompile_limit == 1
     torch._dynamo.reset()
 
 

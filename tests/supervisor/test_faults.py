@@ -39,7 +39,9 @@ def steps_of(result):
     ("fault", "message"),
     [("raise_on_rank_1", "ValueError: planted [/fault]"), ("kill_rank_1", "killed"), ("exit_rank_1", "exited early")],
 )
-def test_a_failing_rank_is_named_and_ends_the_run(all_gone, fault, message):
+def test_a_failing_rank_is_named_and_ends_the_run(all_gone, request, fault, message):
+    if fault != "kill_rank_1":  # There the other rank's collective fails too, and must not get the blame.
+        request.getfixturevalue("without_a_model")
     status, [result], errors = finish(start_with(fault, preset="wan_ring2"))
     all_gone(last_step_at(result))
     assert (status, result["status"], result["total_s"]) == (1, "failed", None)
@@ -71,7 +73,7 @@ def test_a_hang_names_the_rank_that_is_not_waiting_and_gives_every_stack(all_gon
     assert "Rank 0, innermost call first" in call(capsys, "show", result["id"])[1]
 
 
-def test_a_killed_torchrun_is_the_cause(all_gone, monkeypatch, tmp_path):
+def test_a_killed_torchrun_is_the_cause(all_gone, without_a_model, monkeypatch, tmp_path):
     (long := tmp_path / ("long" * 40)).mkdir()
     monkeypatch.setenv("TMPDIR", str(long))
     supervisor = start_with("stall")
@@ -85,7 +87,9 @@ def test_a_killed_torchrun_is_the_cause(all_gone, monkeypatch, tmp_path):
     assert list(long.glob("vidbench-*")) == []
 
 
-def test_a_run_whose_supervisor_is_killed_reads_interrupted_and_the_queue_goes_on(all_gone, home, monkeypatch):
+def test_a_run_whose_supervisor_is_killed_reads_interrupted_and_the_queue_goes_on(
+    all_gone, without_a_model, home, monkeypatch
+):
     supervisor = start_with("stall")
     running = stalled_run()
     assert running.status == "running"
@@ -131,7 +135,7 @@ def test_a_run_listens_on_loopback_alone_makes_others_wait_and_ends_at_ctrl_c(al
     assert "Traceback" not in errors
 
 
-def test_ctrl_c_again_does_not_cut_the_clearing_up_short(all_gone):
+def test_ctrl_c_again_does_not_cut_the_clearing_up_short(all_gone, without_a_model):
     supervisor = start_with("stall")
     folder = Path(stalled_run().folder)
     pressed_at = time.time()
@@ -144,7 +148,7 @@ def test_ctrl_c_again_does_not_cut_the_clearing_up_short(all_gone):
     assert (result.status, len(result.step_ms[0]), "Traceback" in errors) == ("cancelled", FAULT_STEP, False)
 
 
-def test_a_journal_that_cannot_grow_ends_the_run_and_keeps_its_steps(all_gone):
+def test_a_journal_that_cannot_grow_ends_the_run_and_keeps_its_steps(all_gone, without_a_model):
     """A limit on file size stands in for the full disk, which needs root: the same writes fail."""
     supervisor = start_with("stall")
     folder = Path(stalled_run().folder)
@@ -157,7 +161,7 @@ def test_a_journal_that_cannot_grow_ends_the_run_and_keeps_its_steps(all_gone):
     assert len(open_run(folder).step_ms[0]) == FAULT_STEP
 
 
-def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
+def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone, without_a_model):
     def log_in():
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
         os.login_tty(terminal)
@@ -179,7 +183,7 @@ def test_a_terminal_that_closes_ends_the_run_with_that_cause(all_gone):
     assert "terminal was closed" in result.error.message
 
 
-def test_deleting_the_folder_of_a_queued_or_a_running_run_ends_it(all_gone):
+def test_deleting_the_folder_of_a_queued_or_a_running_run_ends_it(all_gone, without_a_model):
     running = start_with("stall")
     first = stalled_run()
     queued = start(*on_this_device("wan_stock"), "--json")

@@ -40,7 +40,7 @@ def test_two_nodes_match_one_process_and_node_0_has_every_rank(home, checkpoint)
     assert (result["effective"]["nnodes"], other["labels"]) == (2, ["node 1 of 2"])
 
 
-def test_node_0_names_a_node_that_dies(all_gone, home):
+def test_node_0_names_a_node_that_dies(all_gone, without_a_model, home):
     first, second = start_two_nodes(home, *on_this_device("wan_ring2"), *QUICK, "--plugin", plugin("stall"))
     stalled_run()
     for process in processes_in(home / "other"):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import traceback
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,29 +56,19 @@ class Outcome:
         assert not (self.folder / "error").exists(), (self.folder / "error").read_text()
 
 
-def run_cases(cases, machine, checkpoint, folder, timeout_s=TIMEOUT_S):
-    with started_cases(cases, machine, checkpoint, folder) as wait:
-        return wait(timeout_s)
-
-
-@contextmanager
-def started_cases(cases, machine, checkpoint, folder, **variables):
-    """Gives a function that waits for the outcomes. A case is named CHECKPOINT-ANYTHING, and holds its settings."""
+def run_cases(cases, machine, checkpoint, folder, timeout_s=TIMEOUT_S, **variables):
+    """A case is named CHECKPOINT-ANYTHING, and holds its settings. With "traced" in its name, it skips Inductor."""
     plans = {
         name: plan_on_checkpoint(machine, checkpoint(name.partition("-")[0]), settings)
         for name, settings in sorted(cases.items())
     }
     (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
-
-    def wait(timeout_s=TIMEOUT_S):
-        assert torchrun.wait(timeout_s) == 0, (folder / "log").read_text()[-6000:]
-        return {name: Outcome(folder / name) for name in plans}
-
     with _start_torchrun(folder, variables) as torchrun:
         try:
-            yield wait
+            assert torchrun.wait(timeout_s) == 0, (folder / "log").read_text()[-6000:]
         finally:
             torchrun.terminate()
+    return {name: Outcome(folder / name) for name in plans}
 
 
 def plan_on_checkpoint(machine, saved, settings):
@@ -115,8 +105,23 @@ def _claim(path):
     return True
 
 
+def _turns(plans, rank, folder):
+    """Each layout's plans, as many side by side as fit. Then those of one rank, for whichever rank is free."""
+    layouts = {}
+    for name, plan in plans.items():
+        settings = plan.actual
+        layouts.setdefault((settings.processes, settings.ring_degree, settings.ulysses_degree), []).append(name)
+    for (size, *_), names in sorted(layouts.items(), reverse=True):
+        if size > 1:
+            yield plans[names[0]].actual, names[rank // size :: RANKS // size]
+    alone = [name for name, plan in plans.items() if plan.actual.processes == 1]
+    slow_first = sorted(alone, key=lambda name: plans[name].actual.compile_mode == "none")
+    yield None, (name for name in slow_first if _claim(folder / f"{name}.claimed"))
+
+
 def _serve(folder):
     _take_only_idle_cores()
+    gc.disable()
     import torch
     import torch.distributed as dist
 
@@ -127,41 +132,43 @@ def _serve(folder):
     from runner.worker.peers import Peers
     from vidbench.attention.mesh import join_mesh
 
+    gc.enable()
     rank = int(os.environ["RANK"])
     store = dist.FileStore(str(folder / "store"), RANKS)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
     plans = msgspec.json.decode((folder / "plans.json").read_bytes(), type=dict[str, Plan])
-    sent = []
+    sent, with_inductor = [], torch.compile
     device = Device("cuda", 0) if any(plan.gpus for plan in plans.values()) else Device("cpu")
     timeline = Timeline(device, rank, sent.append)
     watch_compiler(timeline)
-    # One-rank plans go to whichever rank is free, the slow ones first. A layout of two runs twice, side by side.
-    for name, plan in sorted(
-        plans.items(), key=lambda item: (-item[1].actual.processes, item[1].actual.compile_mode == "none")
-    ):
-        alone = plan.actual.processes == 1
-        if alone and not _claim(folder / f"{name}.claimed"):
-            continue
-        timeline.rank = 0 if alone else rank
-        (folder / name).mkdir(exist_ok=True)
-        sent.clear()
-        torch._dynamo.reset()
-        gc.collect()
-        gc.freeze()  # Or each case's collections would walk through the libraries, and take as long as the case.
-        torch._dynamo.config.recompile_limit = 8
-        torch.set_float32_matmul_precision("highest")
-        print(f"{time.strftime('%X')} rank {rank}: {name}", flush=True)
-        try:
-            peers = Peers() if alone else Peers(dist.PrefixStore(name, store), rank, RANKS)
-            peers.mesh = None if alone else join_mesh(plan.actual, timeline.waiting, device.torch)
-            measure(plan, timeline, folder / name, peers)
-        except Exception:
-            (folder / name / "error").write_text(traceback.format_exc())
-            if not alone:
-                raise  # The other ranks would wait for this one for ever.
-            continue
-        if timeline.rank == 0:
-            (folder / name / "events").write_bytes(b"".join(map(encode_event, sent)))
+
+    def without_inductor(function, options, **how):
+        return with_inductor(function, backend="aot_eager", **how)
+
+    for layout, names in _turns(plans, rank, folder):
+        size = layout.processes if layout else 1
+        mesh = layout and join_mesh(layout, timeline.waiting, device.torch)
+        timeline.rank, os.environ["RANK"] = rank % size, str(rank % size)
+        for name in names:
+            (folder / name).mkdir(exist_ok=True)
+            sent.clear()
+            torch._dynamo.reset()
+            gc.collect()
+            gc.freeze()  # Or each case's collections would walk through the libraries, and take as long as the case.
+            torch._dynamo.config.recompile_limit = 8
+            torch.compile = without_inductor if "traced" in name else with_inductor
+            print(f"{time.process_time():.1f} s, rank {rank}: {name}", flush=True)
+            try:
+                peers = Peers(dist.PrefixStore(name, store), timeline.rank, size) if layout else Peers()
+                peers.mesh = mesh
+                measure(plans[name], timeline, folder / name, peers)
+            except Exception:
+                (folder / name / "error").write_text(traceback.format_exc())
+                if layout:
+                    raise  # The other ranks would wait for this one for ever.
+                continue
+            if timeline.rank == 0:
+                (folder / name / "events").write_bytes(b"".join(map(encode_event, sent)))
     gc.unfreeze()
     dist.barrier()
 

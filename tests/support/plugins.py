@@ -1,29 +1,18 @@
 """Plugins that tests give to the worker: faults to find, and behaviour to observe."""
 
 import os
-import signal
-import subprocess
 import time
 from functools import wraps
 from pathlib import Path
 
 import torch
 
-FAULT_STEP = 2
+from tests.support import mishaps
+from tests.support.mishaps import FAULT_STEP, at_step
 
 
 def plugin(name):
-    return f"{Path(__file__)}:{name}"
-
-
-def _at_step(pipeline, step, action, rank=None):
-    """Acts as `step` of the first timed repeat begins. The warm-up must be shorter than that."""
-
-    def hook(module, args):
-        if pipeline.scheduler.step_index == step and rank in (None, int(os.environ["RANK"])):
-            action()
-
-    pipeline.transformer.register_forward_pre_hook(hook)
+    return f"{mishaps.__file__ if hasattr(mishaps, name) else __file__}:{name}"
 
 
 def _ask_for_a_petabyte(pipeline):
@@ -64,7 +53,7 @@ def exhaust_recompiles(pipeline):
 
 
 def force_recompile(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: setattr(pipeline.transformer.blocks[0].norm1, "eps", 2e-6))
+    at_step(pipeline, FAULT_STEP, lambda: setattr(pipeline.transformer.blocks[0].norm1, "eps", 2e-6))
 
 
 def break_graph(pipeline):
@@ -77,58 +66,16 @@ def new_pipeline_that_predicts_zero(pipeline):
     return type(pipeline)(**pipeline.components)
 
 
-def raise_on_rank_1(pipeline):
-    def fail():
-        raise ValueError("planted [/fault]")
-
-    _at_step(pipeline, FAULT_STEP, fail, rank=1)
-
-
-def _once_reported(end, *arguments):
-    time.sleep(0.5)  # A GPU's steps are read a moment after they end.
-    end(*arguments)
-
-
-def kill_rank_1(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: _once_reported(os.kill, os.getpid(), signal.SIGKILL), rank=1)
-
-
-def exit_rank_1(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: _once_reported(os._exit, 0), rank=1)
-
-
-def hang_rank_1(pipeline):
-    def stuck_in_a_plugin():
-        time.sleep(600)
-
-    _at_step(pipeline, FAULT_STEP, stuck_in_a_plugin, rank=1)
-
-
 def hang_the_gpu_of_rank_1(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: torch.cuda._sleep(2**42), rank=1)
+    at_step(pipeline, FAULT_STEP, lambda: torch.cuda._sleep(2**42), rank=1)
 
 
 def exhaust_memory(pipeline):
-    _at_step(pipeline, FAULT_STEP, lambda: _ask_for_a_petabyte(pipeline))
+    at_step(pipeline, FAULT_STEP, lambda: _ask_for_a_petabyte(pipeline))
 
 
 def exhaust_memory_in_decode(pipeline):
     pipeline.vae.decoder.register_forward_pre_hook(lambda *_: _ask_for_a_petabyte(pipeline))
-
-
-def leak_the_token(pipeline):
-    def fail():
-        print("logging in with", os.environ["HF_TOKEN"])
-        raise ValueError(f"refused {os.environ['HF_TOKEN']}")
-
-    _at_step(pipeline, FAULT_STEP, fail)
-
-
-def stall(pipeline):
-    """Is as hard to end as it can be: deaf to SIGTERM, and with a child that has left its parent and its session."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=True, check=True)
-    _at_step(pipeline, FAULT_STEP, lambda: time.sleep(600))
 
 
 def slow_steps(pipeline):

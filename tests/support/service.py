@@ -14,6 +14,11 @@ from tests.support.checkpoints import load, relative_error, request_of, workload
 
 LONG_PROMPT = "a slow pan over a valley at dawn, with mist in the trees and a river far below " * 3
 TWO = {"prompt": ["a fox", LONG_PROMPT], "negative_prompt": ["blurry", ""]}
+FAST_PRESETS = dict.fromkeys(("wan", "a14b", "i2v", "vace"), "wan_fast") | {
+    "cogvideox_rope": "cogvideox_fast",
+    "ltx": "ltx_fast",
+    "hunyuan": "hunyuan_fast",
+}
 
 
 class Abandoned(Exception):

@@ -134,3 +134,14 @@ async def test_two_labels_are_gated_with_typed_limits():
             await user.sees(text)
         await user.press(*"5 --fail-if-memory=2", "enter")
         await user.sees("before → after", "Gate: FAILED", "5% is allowed", "2% is allowed")
+
+
+async def test_a_key_copies_the_python_for_a_run_and_says_why_stock_has_none():
+    stored_run(), stored_run("wan_fast")
+    async with dashboard(NO_GPU) as user:
+        await user.press("3")
+        await user.sees("of 2 marked")
+        await user.press("Y")
+        assert user.app.clipboard.endswith('pipe = vidbench.apply(pipe, "wan_fast")')
+        await user.press("down", "Y")
+        await user.is_told("nothing to apply")

@@ -1,4 +1,4 @@
-"""The whole way through the dashboard, by keys, against real tiny runs."""
+"""The whole way through the dashboard, by keys, against real runs that have no model."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ from tests.support.terminal import Terminal
 RUN_S = 300
 
 
-async def test_pick_change_queue_quit_reopen_watch_compare_export(tmp_path):
+async def test_pick_change_queue_quit_reopen_watch_compare_export(without_a_model, tmp_path):
     async with dashboard() as user:
         await user.sees("✓ tiny Wan", patience_s=RUN_S)
         await user.press("o")

@@ -93,7 +93,7 @@ async def test_screen(scene, size):
     async with dashboard(with_gpus(2), size) as user:
         await scene(user)
         if os.environ.get("UPDATE_SNAPSHOTS"):
-            await asyncio.sleep(15)  # until the probe and the first polls have landed
+            await asyncio.sleep(5)  # until the probe and the first polls have landed
             path.write_text(user.text, encoding="utf-8")
         expected = path.read_text(encoding="utf-8")
         with suppress(AssertionError):

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from runner.preflight.planning import preflight
 from runner.results.store.result import Cause, Check, CompileIncident
 from runner.tuning.goal import Goal, parse_duration, parse_memory
-from runner.tuning.report import candidate_records
+from runner.tuning.report import candidate_records, tuning_report
 from runner.tuning.search import Search, Stopped
 from runner.tuning.space import Space
 from runner.tuning.trial import Measured
@@ -162,7 +162,8 @@ def test_a_loser_whose_time_includes_a_recompile_says_so(repeat, is_mentioned):
     assert ("recompiled" in reasons(found)["fast"]) == is_mentioned
 
 
-def test_nothing_wins_unconfirmed():
+def test_the_report_ends_with_the_code_for_the_winner_and_nothing_wins_unconfirmed():
+    assert 'quantize="fp8"' in tuning_report(search(), None, []).sections[-1].verbatim
     assert search(budget_s=100).winner is None
 
 

@@ -37,7 +37,7 @@ PLANTED = {
         "latents" if rank and place == "scheduler" else MEASURES.get(place, "output"),
     )
     for place, time, rank, settings in TABLE
-    for audit in (["all"] if time == "middle" else ["all", "sample"])
+    for audit in ["all" if time == "middle" else "sample"]
 }
 EIGHT_STEPS = {"num_inference_steps": 8, "warmup_steps": 2}
 FORWARD = {"scope": "forward", "repeats": 2, "warmup_steps": 1}

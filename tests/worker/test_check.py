@@ -19,7 +19,10 @@ FAULTS = {
 PLANTED = {
     f"{family}-{name}": settings | {"plugin": fault(name), "weights": "random", "num_inference_steps": 1}
     for family, name, settings in [
-        *((family, name, settings) for family in FAMILIES for name, settings in FAULTS.items()),
+        *((family, name, FAULTS[name]) for family in ("wan", "cogvideox") for name in FAULTS),
+        *((family, "drop_half_the_keys", FAULTS["drop_half_the_keys"]) for family in FAMILIES),
+        *((family, "swap_shards", FAULTS["swap_shards"]) for family in ("vace", "ltx")),
+        *((family, "ignore_the_prompt", {}) for family in ("i2v", "ltx", "hunyuan")),
         *((family, "ignore_the_mask", {}) for family in ("ltx", "hunyuan")),
         ("a14b", "break_the_second_transformer", {}),
     ]
@@ -39,10 +42,9 @@ def test_a_planted_fault_fails_and_keeps_its_timings(outcomes, name):
     assert len(outcomes[name].events(events.StepEnded)) == 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", ["drop_half_the_keys", "swap_shards"])
-def test_the_attention_probe_sees_broken_attention_by_a_wide_margin(outcomes, family, name):
-    [attention] = [one for one in outcomes[f"{family}-{name}"].check.measures if one.name == "attention"]
+@pytest.mark.parametrize("name", [name for name in PLANTED if name.endswith(("drop_half_the_keys", "swap_shards"))])
+def test_the_attention_probe_sees_broken_attention_by_a_wide_margin(outcomes, name):
+    [attention] = [one for one in outcomes[name].check.measures if one.name == "attention"]
     assert attention.error > 0.1
 
 

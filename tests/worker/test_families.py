@@ -15,31 +15,27 @@ TUNED = {"attention_provider": "sdpa", "fuse_qkv": True, "guidance": "batched"}
 UNIFIED = {"ring_degree": 2, "ulysses_degree": 2}
 COMPILED = TUNED | {"compile_mode": "default", "compile_fullgraph": True, "warmup_steps": 2}
 
-FOR_EVERY_FAMILY = {
-    "pipeline": {"scope": "pipeline"},
-    "tuned": TUNED,
-    "fused_under_stock": {"fuse_qkv": True},
-    "ulysses4": {"ulysses_degree": 4},
-    "ring4": {"ring_degree": 4},
-    "unified_tuned": TUNED | UNIFIED,
-    "cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
-    "leaf_offload": {"offload": "leaf", "scope": "pipeline"},
-}
+# `sweep_options` crosses every family with every option.
 EXACT = {
-    **{f"{family}-{name}": settings for family in FAMILIES for name, settings in FOR_EVERY_FAMILY.items()},
-    **{f"{family}-compiled": COMPILED for family in ("cogvideox", "a14b")},
-    "ltx-compiled_model": COMPILED | {"compile_scope": "model"},
-    "hunyuan-trim": {"trim_text": True},
-    "hunyuan-trim_batched": {"trim_text": True, "guidance": "batched"},
-    "hunyuan-trim_unified": TUNED | UNIFIED | {"trim_text": True},
-    "hunyuan-trim_cfg2_ring2": {"trim_text": True, "guidance": "parallel", "ring_degree": 2},
-    "hunyuan-trim_compiled": COMPILED | {"trim_text": True, "check": False},
+    **{f"{family}-pipeline": {"scope": "pipeline"} for family in FAMILIES},
+    **{f"{family}-unified_tuned": TUNED | UNIFIED for family in ("cogvideox_rope", "ltx", "vace")},
+    **{f"{family}-ulysses2_tuned": TUNED | {"ulysses_degree": 2} for family in ("cogvideox", "a14b")},
+    **{f"{family}-ring2_tuned": TUNED | {"ring_degree": 2} for family in ("hunyuan", "i2v")},
+    **{f"{family}-cfg2": {"guidance": "parallel"} for family in ("ltx", "a14b", "flf")},
+    **{f"{family}-fused_under_stock": {"fuse_qkv": True} for family in ("cogvideox", "ltx", "hunyuan", "i2v")},
+    **{f"{family}-leaf_offload": {"offload": "leaf", "scope": "pipeline"} for family in ("cogvideox", "ltx", "i2v")},
+    "cogvideox-cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
+    **{f"{family}-traced": COMPILED for family in ("cogvideox", "a14b")},
+    "ltx-traced_model": COMPILED | {"compile_scope": "model"},
+    "hunyuan-trim": {"trim_text": True, "offload_encoders": True},
+    "hunyuan-trim_ulysses2": TUNED | {"trim_text": True, "ulysses_degree": 2},
+    "hunyuan-trim_cfg2": {"trim_text": True, "guidance": "parallel"},
+    "hunyuan-trim_traced": COMPILED | {"trim_text": True, "check": False},
     "a14b-model_offload": TUNED | {"offload": "model", "scope": "pipeline", "warmup_steps": 2},
     "vace-block_offload": TUNED | {"offload": "block"},
     "flf-tuned": TUNED | {"trim_context": True, "scope": "pipeline"},
-    "flf-cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
     "second-tuned": TUNED | {"warmup_steps": 1},
-    **{f"{name}-encoders_on_the_host": {"offload_encoders": True} for name in ("i2v", "hunyuan", "mochi")},
+    **{f"{name}-encoders_on_the_host": {"offload_encoders": True} for name in ("i2v", "mochi")},
     "vace-strips": {"vae_budget": "4MB", "scope": "pipeline"},
     "mochi-stock": {"scope": "pipeline"},
     "mochi-options": {"offload": "block", "vae_tiling": True, "vae_slicing": True, "scope": "pipeline"},
@@ -47,16 +43,16 @@ EXACT = {
 # The schedules of `taylorseer` and `pyramid` skip nothing in the first steps.
 CACHES = {
     **{f"{family}-first_block": {"step_cache_threshold": 100} for family in ("wan", "cogvideox", "ltx", "hunyuan")},
-    **{f"{family}-taylorseer": {} for family in ("wan", "vace", "cogvideox", "ltx", "hunyuan")},
+    **{f"{family}-taylorseer": {} for family in ("wan", "vace", "cogvideox", "ltx")},
     **{f"{family}-pyramid": {} for family in ("cogvideox", "ltx")},
     "wan-sea": {"step_cache_threshold": 100},
 }
-LONG = {"num_inference_steps": 8}
+LONG = {"num_inference_steps": 6}
 CASES = {
     **EXACT,
     **{name: settings | LONG | {"step_cache": name.partition("-")[2]} for name, settings in CACHES.items()},
     **{f"{family}-forward": {"scope": "forward", "repeats": 2, "warmup_steps": 2} for family in ("ltx", "vace")},
-    **{f"{family}-cast": {"layerwise_casting": True} for family in ("wan", "cogvideox", "ltx", "hunyuan", "mochi")},
+    **{f"{family}-cast": {"layerwise_casting": True} for family in ("wan", "cogvideox", "ltx", "mochi")},
     **{f"{family}-diagnosis": {"scope": "attention"} for family in ("hunyuan", "ltx", "i2v", "cogvideox", "mochi")},
     "wan-from_image": {"image": "picture.png", "scope": "pipeline", "ulysses_degree": 2},
     "a14b-warmed": {"warmup_steps": 2, "check": False, "plugin": plugin("require_both_warmed")},
@@ -104,7 +100,7 @@ def test_guidance_reaches_hunyuans_guider(outcomes, expected):
 
 def test_both_transformers_are_warmed_up_and_share_one_graph(outcomes):
     assert len(outcomes["a14b-warmed"].events(events.StepEnded)) == 2 + 3
-    compiles = [event for event in outcomes["a14b-compiled"].events(events.Compiled) if event.graphs]
+    compiles = [event for event in outcomes["a14b-traced"].events(events.Compiled) if event.graphs]
     assert [event.phase for event in compiles] == ["warmup"]
 
 

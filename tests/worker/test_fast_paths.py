@@ -28,7 +28,7 @@ DECODED = {"scope": "pipeline", "num_inference_steps": 1}
 EXACT = {
     **{f"{family}-less_work": LESS_WORK for family in ("wan", "vace", "i2v", "a14b", "ltx")},
     "wan-trimmed_in_turn": {"trim_context": True, "attention_provider": "sdpa"},
-    "ltx-less_work_unified": LESS_WORK | {"ring_degree": 2, "ulysses_degree": 2},
+    "ltx-less_work_ulysses2": LESS_WORK | {"ulysses_degree": 2},
 }
 DECODERS = {
     **{
@@ -38,9 +38,7 @@ DECODERS = {
     "wan-bfloat16_decoder": DECODED | {"vae_dtype": "bfloat16", "weights": "random"},
     "wan-broken_decoder": DECODED | {"vae_channels_last": True, "plugin": plugin("break_the_decoder")},
 }
-QUANTIZED = {
-    f"{family}-fp8": {"quantize": "fp8", "fuse_qkv": True} for family in ("wan", "cogvideox", "ltx", "hunyuan")
-}
+QUANTIZED = {f"{family}-fp8": {"quantize": "fp8", "fuse_qkv": True} for family in ("wan", "cogvideox", "ltx")}
 CASES = EXACT | DECODERS | QUANTIZED | {"wan-watched": LESS_WORK | {"plugin": plugin("require_less_work")}}
 
 

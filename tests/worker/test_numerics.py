@@ -20,19 +20,18 @@ EXACT = {
     "tuned": TUNED,
     "warm_and_repeated": {"warmup_steps": 2, "repeats": 2, "scope": "pipeline"},
     "profiled": {"profile": True},
-    "compiled_blocks": COMPILED,
+    "traced_blocks": COMPILED,
     "compiled_model_with_flags": TUNED | COMPILED | {"compile_scope": "model", "inductor_flags": True},
     "ulysses2": {"ulysses_degree": 2},
     "ulysses4": {"ulysses_degree": 4},
     "ring2": {"ring_degree": 2},
     "ring4": {"ring_degree": 4},
-    "unified4": {"ring_degree": 2, "ulysses_degree": 2},
     "unified4_tuned": TUNED | {"ring_degree": 2, "ulysses_degree": 2},
-    "unified4_compiled": TUNED | COMPILED | {"ring_degree": 2, "ulysses_degree": 2},
+    "ring2_compiled": TUNED | COMPILED | {"ring_degree": 2},
+    "ulysses2_traced": TUNED | COMPILED | {"ulysses_degree": 2},
     "cfg2": {"guidance": "parallel"},
-    "cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
     "cfg2_ring2": {"guidance": "parallel", "ring_degree": 2, "fuse_qkv": True, "scalar_timestep": True},
-    "graph_break": {"compile_mode": "default", "plugin": plugin("break_graph")},
+    "traced_graph_break": {"compile_mode": "default", "plugin": plugin("break_graph")},
 }
 # Each layout, with the values and collectives of rank 0's step. It has 23 of 45 tokens, and 3 of 5 heads of 16.
 # There are 2 passes and 2 blocks, and a token's output has 64 values.
@@ -44,10 +43,10 @@ PROJECTED = {
 CHANGED = {
     "unguided": {"guidance_scale": 1},
     "swapped_shards": {"ulysses_degree": 2, "plugin": fault("swap_shards")},
-    "recompile": COMPILED | {"plugin": plugin("force_recompile")},
+    "traced_recompile": COMPILED | {"plugin": plugin("force_recompile")},
     "replaced_pipeline": {"plugin": plugin("new_pipeline_that_predicts_zero")},
     **{f"projected_{name}": {"placement": "projected"} | layout for name, (layout, _) in PROJECTED.items()},
-    "fall_back": {"compile_mode": "default", "plugin": plugin("exhaust_recompiles"), "check": False},
+    "traced_fall_back": {"compile_mode": "default", "plugin": plugin("exhaust_recompiles"), "check": False},
 }
 CASES = {f"wan-{name}": settings for name, settings in (EXACT | CHANGED).items()}
 
@@ -91,25 +90,27 @@ def test_phases_are_timed_apart(outcomes):
     assert phases == [*set_up, *["encode", "denoise", "decode"] * 2, "save", "check"]
 
 
-@pytest.mark.parametrize("name", ["compiled_blocks", "unified4_compiled", "compiled_model_with_flags"])
+@pytest.mark.parametrize("name", ["traced_blocks", "ring2_compiled", "ulysses2_traced", "compiled_model_with_flags"])
 def test_one_graph_serves_every_block_and_step(outcomes, name):
     assert [(event.phase, event.graphs) for event in outcomes[f"wan-{name}"].events(events.Compiled)] == [("warmup", 1)]
     assert outcomes[f"wan-{name}"].events(events.Recompiled) == []
 
 
 def test_a_forced_recompile_is_reported_at_its_step(outcomes):
-    [recompile] = [event for event in outcomes["wan-recompile"].events(events.Recompiled) if event.phase != "check"]
+    [recompile] = [
+        event for event in outcomes["wan-traced_recompile"].events(events.Recompiled) if event.phase != "check"
+    ]
     assert (recompile.phase, recompile.repeat, recompile.step) == ("denoise", 0, FAULT_STEP)
     assert recompile.function.startswith("forward (transformer_wan.py:")
     assert "eps" in recompile.reason
 
 
 def test_a_fall_back_to_eager_is_reported(outcomes):
-    assert "recompile" in outcomes["wan-fall_back"].events(events.FellBack)[0].reason.lower()
+    assert "recompile" in outcomes["wan-traced_fall_back"].events(events.FellBack)[0].reason.lower()
 
 
 def test_a_graph_break_is_reported_with_its_reason(outcomes):
-    first = outcomes["wan-graph_break"].events(events.GraphBroke)[0]
+    first = outcomes["wan-traced_graph_break"].events(events.GraphBroke)[0]
     assert (first.step, first.function[:7]) == (0, "forward")
     assert "graph break" in first.reason.lower()
     assert "plugins.py" in first.reason

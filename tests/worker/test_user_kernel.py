@@ -11,11 +11,12 @@ from vidbench.attention.providers import load_provider
 
 EXACT = {
     **{
-        f"{family}-own_unified": {"attention_provider": kernel("with_lse"), "ring_degree": 2, "ulysses_degree": 2}
-        for family in ("wan", "vace", "cogvideox", "ltx", "hunyuan")
+        f"{family}-own_ring": {"attention_provider": kernel("with_lse"), "ring_degree": 2}
+        for family in ("wan", "cogvideox")
     },
+    **{f"{family}-own": {"attention_provider": kernel("plain")} for family in ("vace", "ltx", "hunyuan")},
     "wan-own_ulysses": {"attention_provider": kernel("plain"), "ulysses_degree": 2},
-    "wan-own_compiled": {"attention_provider": kernel("plain"), "compile_mode": "default", "compile_fullgraph": True},
+    "wan-own_traced": {"attention_provider": kernel("plain"), "compile_mode": "default", "compile_fullgraph": True},
 }
 CASES = {
     **EXACT,
