@@ -51,7 +51,8 @@ def test_the_wheels_programs_start_in_any_folder(installed, elsewhere):
         assert terminal.seen_at("wan_stock")
 
 
-def test_the_wheels_library_serves_in_a_project_with_the_same_names(installed, checkpoint, tmp_path):
+def test_the_wheels_library_serves_in_a_project_with_the_same_names(installed, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # sweep_serving compiles.
     served = serve_from_wheel(installed, tmp_path, checkpoint("wan"), "wan_fast", "usual", "unguided")
     assert [error < 1e-4 for error in served["errors"].values()] == [True] * 2
     assert (Path(served["library"]).is_relative_to(installed.parent), served["harness"]) == (True, [])

@@ -10,7 +10,7 @@ from tests.support.dashboard import dashboard
 from tests.support.program import call
 from tests.support.terminal import Terminal
 
-RUN_S = 300
+RUN_S = 120
 
 
 async def test_pick_change_queue_quit_reopen_watch_compare_export(without_a_model, tmp_path):

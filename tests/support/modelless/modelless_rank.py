@@ -32,10 +32,10 @@ def run_benchmark(job, channel):
             for hook in hooks:
                 hook(None, ())
             time.sleep(STEP_S)
+            worked = time.perf_counter()
             _meet(job, rank, f"{repeat}-{scheduler.step_index}")
-            channel.send(
-                events.StepEnded(rank, repeat, scheduler.step_index, 1e3 * (time.perf_counter() - began), MEMORY)
-            )
+            ms, wait_ms = (1e3 * (time.perf_counter() - since) for since in (began, worked))
+            channel.send(events.StepEnded(rank, repeat, scheduler.step_index, ms, MEMORY, wait_ms))
 
     with during("options"):
         if settings.plugin:
