@@ -9,10 +9,8 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from runner.preflight.interpreter import OWN_INTERPRETER
-from runner.preflight.machine import ask_probe
-from runner.worker.probe import call_signatures
 from tests.support.checkpoints import save_checkpoint
+from tests.support.probing import answering_in_this_process
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,17 +60,9 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def signatures_from_this_process():
-    """It has diffusers loaded already. The programs that the tests start ask the real probe."""
-
-    def ask(answer_type, interpreter, question, *classes):
-        if interpreter == OWN_INTERPRETER and question == "signatures":
-            return call_signatures(*classes)
-        return ask_probe(answer_type, interpreter, question, *classes)
-
-    with pytest.MonkeyPatch.context() as patch:
-        for module in ("generic", "siblings"):
-            patch.setattr(f"runner.preflight.{module}.ask_probe", ask)
+def answers_from_this_process():
+    """The programs that the tests start ask the real probe."""
+    with answering_in_this_process():
         yield
 
 

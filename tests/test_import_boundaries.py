@@ -40,11 +40,24 @@ MAY_IMPORT["tui"] = (*MAY_IMPORT["tui.widgets"], "tui.widgets")
 # Only these import torch as they are imported.
 WITH_TORCH = (
     "runner.worker",
-    *(f"vidbench.{name}" for name in ("layers", "kernels", "serving", "pipelines.target", "pipelines.residence")),
+    *(
+        f"vidbench.{name}"
+        for name in ("layers", "kernels", "serving", "pipelines.target", "pipelines.residence", "pipelines.abilities")
+    ),
     "vidbench.pipelines.this_process",
     *(
         f"vidbench.attention.{name}"
-        for name in ["layer", "mesh", "processors", "providers", "ring", "ulysses", "user_kernel"]
+        for name in [
+            "layer",
+            "mesh",
+            "processors",
+            "providers",
+            "ring",
+            "routing",
+            "declared_plan",
+            "ulysses",
+            "user_kernel",
+        ]
     ),
 )
 MODULES = {

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from vidbench.errors import Refusal, nearest
 from vidbench.settings.declaring import Setting, as_text
-from vidbench.settings.schema import SETTINGS
+from vidbench.settings.loras import split_loras
+from vidbench.settings.schema import LORA_SETTINGS, SETTINGS
 from vidbench.settings.values import Values, parse_values
 
 # Spellings that users' scripts have.
@@ -65,6 +66,9 @@ def overrides_from(arguments: argparse.Namespace) -> Values:
     given = {name: value for name, value in vars(arguments).items() if name in SETTINGS}
     if "env" in given:
         given["env"] = [pair for typed in given["env"] for pair in _pairs(typed)]
+    given |= {
+        name: [one for typed in given[name] for one in split_loras(typed)] for name in given.keys() & LORA_SETTINGS
+    }
     return parse_values(given, "Command line")
 
 
@@ -86,6 +90,8 @@ def _add_switch(group: argparse._ArgumentGroup, switch: str, name: str, value: o
 def _shape_of_flag(setting: Setting) -> dict[str, Any]:
     if setting.kind is bool:
         return {"nargs": "?", "const": True, "metavar": "false"}
+    if setting.form == "loras":
+        return {"action": "append", "metavar": "FILE[:X]"}
     if setting.kind is dict:
         return {"action": "append", "metavar": "NAME=value"}
     return {"metavar": {int: "N", float: "X", tuple: "N,N"}.get(setting.kind, "CHOICE" if setting.choices else "TEXT")}

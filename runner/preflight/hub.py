@@ -5,7 +5,7 @@ from vidbench.errors import HubUnreachable, Refusal, nearest
 from vidbench.settings.catalogue import catalogue
 
 
-def hub_refusal(model_id: str, revision: str, error: Exception) -> Refusal:
+def hub_refusal(model_id: str, revision: str, error: Exception, file: str = "") -> Refusal:
     from huggingface_hub import errors  # Late, because it is slow and most runs never ask the hub.
 
     # A file that is not in the cache hides why the hub did not give it.
@@ -20,6 +20,8 @@ def hub_refusal(model_id: str, revision: str, error: Exception) -> Refusal:
         return Refusal(
             f"{model_id} is no folder, and the hub has no such repository. {hint} A private one needs `hf auth login`."
         )
+    if isinstance(error, errors.RemoteEntryNotFoundError) and file:
+        return Refusal(f"{model_id} has no file {file}.")
     if isinstance(error, errors.RemoteEntryNotFoundError):
         return Refusal(
             f"{model_id} is no whole diffusers pipeline. Its publisher may have one that ends in -Diffusers."

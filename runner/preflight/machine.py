@@ -92,6 +92,13 @@ def ask_probe(answer_type: type[Answer], interpreter: Interpreter, *question: st
     cached = _cache_file(interpreter, *question)
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(cached.read_bytes(), type=answer_type)
+    answer = _run_probe(interpreter, question)
+    with suppress(OSError):
+        write_atomically(cached, answer)
+    return msgspec.json.decode(answer, type=answer_type)
+
+
+def _run_probe(interpreter: Interpreter, question: tuple[str, ...]) -> bytes:
     try:
         probe = subprocess.run(
             [interpreter.executable, "-m", "runner.worker.probe", *question],
@@ -106,10 +113,7 @@ def ask_probe(answer_type: type[Answer], interpreter: Interpreter, *question: st
         cause = probe.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {probe.returncode}"
         advice = " It needs Python 3.11 or later, with vidbench's dependencies." * bool(interpreter.python)
         raise Refusal(f"Probing {interpreter.python or 'this environment'} failed: {cause.rstrip('.')}.{advice}")
-    answer = probe.stdout.splitlines()[-1]
-    with suppress(OSError):
-        write_atomically(cached, answer)
-    return msgspec.json.decode(answer, type=answer_type)
+    return probe.stdout.splitlines()[-1]
 
 
 def _cache_file(interpreter: Interpreter, *question: str) -> Path:

@@ -1,17 +1,17 @@
 """Settings that this model cannot honour, on any machine."""
 
 from vidbench.errors import Refusal
-from vidbench.families.base import GENERIC
+from vidbench.families import FAMILIES
 from vidbench.settings.catalogue import Model
-from vidbench.settings.deciding import check_on_model, needs_a_family
+from vidbench.settings.deciding import check_on_model
 from vidbench.settings.media import read_frames, read_image
 from vidbench.settings.schema import DEFAULTS, Settings
 from vidbench.techniques import techniques_on
 
 
 def check_model_rules(settings: Settings, model: Model) -> None:
-    if model.family == GENERIC:
-        _check_unknown_family(settings, model)
+    if model.arguments:
+        _check_taken(settings, model)
     _check_shape(settings, model)
     check_on_model(settings, model)
     for technique in techniques_on(settings):
@@ -22,10 +22,8 @@ def check_model_rules(settings: Settings, model: Model) -> None:
     _check_control(settings, model)
 
 
-def _check_unknown_family(settings: Settings, model: Model) -> None:
+def _check_taken(settings: Settings, model: Model) -> None:
     pipeline = model.pipeline.class_name
-    if settings.weights == "random":
-        raise needs_a_family("weights", settings.weights, model)
     takes = {*(model.arguments or ()), *(["guidance_scale"] if "guider" in model.components else [])}
     for name in ("prompt", "negative_prompt", "guidance_scale"):
         if name not in takes and getattr(settings, name) != (DEFAULTS | model.defaults)[name]:
@@ -35,7 +33,7 @@ def _check_unknown_family(settings: Settings, model: Model) -> None:
 def _check_shape(settings: Settings, model: Model) -> None:
     rule = model.shape_rule
     for name, multiple, offset in (
-        ("num_frames", rule.frames_multiple, 1),
+        ("num_frames", rule.frames_multiple, rule.frames_offset),
         ("height", rule.pixels_multiple, 0),
         ("width", rule.pixels_multiple, 0),
     ):
@@ -45,6 +43,12 @@ def _check_shape(settings: Settings, model: Model) -> None:
             form = f"{offset} more than a multiple of {multiple}" if offset else f"a multiple of {multiple}"
             options = " or ".join(str(option) for option in (below, below + multiple) if option > 0)
             raise Refusal(f"{model.title} needs {name} to be {form}, and {value} is not. Use {options}.")
+    if rule.frames_range and not rule.frames_range[0] <= settings.num_frames <= rule.frames_range[1]:
+        raise Refusal(
+            f"{model.title} makes from {' to '.join(map(str, rule.frames_range))} frames, not {settings.num_frames}."
+        )
+    if FAMILIES[model.family].steps_made(settings.num_inference_steps) == 0:
+        raise Refusal(f"{model.title} makes one step fewer than it is asked for. Use --num_inference_steps 2 or more.")
 
 
 def _check_second_transformer(settings: Settings, model: Model) -> None:

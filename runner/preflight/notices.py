@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.preflight.machine import Machine
+from runner.preflight.plan import steps_per_repeat
 from runner.preflight.weighing import encoder_bytes
+from vidbench.families import FAMILIES
 from vidbench.settings.catalogue import ANY_SHAPE, Model
 from vidbench.settings.deciding import Substitution, describe_substitutions
 from vidbench.settings.declaring import as_text
@@ -41,17 +43,22 @@ def notices(
         )
     if machine.nodes.rank:
         yield f"This is node {machine.nodes.rank} of {machine.nodes.count}. Node 0 has the figures."
-    if actual.scope == "forward" and actual.guided:
+    if actual.scope == "forward" and actual.guided and model.traits.guidance_modes:
         yield "A step is both guidance passes. Add --guidance_scale 1 to time a single one."
     yield from _about_guidance(actual)
+    yield from FAMILIES[model.family].notices(actual)
+    if (steps := steps_per_repeat(actual, model)) != actual.num_inference_steps:
+        yield f"{model.title} makes {steps} steps when it is asked for {actual.num_inference_steps}."
     yield from _about_the_checkpoint(actual, model)
     yield from _about_the_model(actual, model)
     for technique in techniques_on(actual):
         yield from technique.notices(model)
-    yield from _about_diffusers(actual, machine)
+    yield from _about_diffusers(actual, model, machine)
 
 
 def _about_random_weights(actual: Settings, model: Model) -> str:
+    if not model.encoders:
+        return "Random weights: the arithmetic is real, and the video is noise."
     if not model.makes_up_inputs(actual):
         return "Random weights: the arithmetic of the encoders and of a step is real, and the video is noise."
     notice = "Random weights: the arithmetic of a step is real, the text encoder is left out."
@@ -80,14 +87,18 @@ def _about_the_checkpoint(actual: Settings, model: Model) -> Iterator[str]:
         yield idle("random_encoders", f"scope = {actual.scope} runs no encoder")
 
 
-def _about_diffusers(actual: Settings, machine: Machine) -> Iterator[str]:
+def _about_diffusers(actual: Settings, model: Model, machine: Machine) -> Iterator[str]:
     origin = machine.origins.get("diffusers")
     # `pip install --target` puts a release outside site-packages too.
     is_checkout = origin and not (origin.folder and any(Path(origin.folder).parent.glob("diffusers-*.dist-info")))
     if not (untested := untested_diffusers(machine.versions.get("diffusers"), bool(is_checkout))):
         return
     yield untested
-    if actual.attention_provider != "stock" and actual.scope != "attention":
+    if (
+        actual.attention_provider != "stock"
+        and actual.scope != "attention"
+        and FAMILIES[model.family].has_own_processors
+    ):
         yield (
             "vidbench's attention processors replace those of this diffusers, so its changes to them are not measured. "
             "attention_provider = stock on one rank keeps them, without trim_text and fuse_qk_norm."

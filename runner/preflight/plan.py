@@ -10,6 +10,7 @@ from runner.naming import run_name
 from runner.preflight.interpreter import OWN_INTERPRETER, Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.nodes import Nodes
+from vidbench.families import FAMILIES
 from vidbench.settings.catalogue import Model
 from vidbench.settings.deciding import Substitution
 from vidbench.settings.hardware import Gpu
@@ -23,6 +24,12 @@ class Seat(msgspec.Struct, frozen=True):
     slot: int = 0
     round: int = 0
     variant: str = ""
+
+
+def steps_per_repeat(settings: Settings, model: Model) -> int:
+    """As far as it is known beforehand."""
+    made = None if settings.scope == "forward" else FAMILIES[model.family].steps_made(settings.num_inference_steps)
+    return made or settings.num_inference_steps
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -93,6 +100,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             "model": self.model.title,
             "family": self.model.family,
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
+            "steps_per_repeat": steps_per_repeat(self.actual, self.model),
             "starts_from_image": self.model.uses_image(self.actual),
             "runs_encoders": not self.model.makes_up_inputs(self.actual),
             "gpus": list(self.gpu_indices),

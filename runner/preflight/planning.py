@@ -10,11 +10,14 @@ from runner.preflight.model_rules import check_model_rules
 from runner.preflight.notices import notices
 from runner.preflight.placement import choose_gpus, threads_per_rank
 from runner.preflight.plan import Plan
+from runner.preflight.recipes import with_recipe
 from runner.preflight.resolve import resolve
 from runner.preflight.rules import check_rules
 from runner.preflight.weighing import check_weights_fit, loads_on_the_host
 from vidbench.attention.choice import usable_kernels
 from vidbench.errors import Refusal
+from vidbench.families.base import GENERIC
+from vidbench.settings.catalogue import Model
 from vidbench.settings.deciding import Substitution, fit_to_hardware, substitutions
 from vidbench.settings.declaring import as_text, is_function
 from vidbench.settings.hardware import Gpu
@@ -37,6 +40,8 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     asked, model = resolve(preset.layers, overrides, machine)
     check_rules(asked)
     check_model_rules(asked, model)
+    model, of_the_recipe = with_recipe(asked, model, machine)
+    _check_torchvision(asked, model, machine)
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
@@ -48,7 +53,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     _check_cards(actual, gpus)
     if must_fit:
         check_weights_fit(actual, model, gpus, machine)
-    said = list(notices(asked, actual, model, substituted, machine))
+    said = [*notices(asked, actual, model, substituted, machine), *of_the_recipe]
     return Plan(
         preset=preset.name,
         command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),
@@ -76,6 +81,14 @@ def _kernels_to_diagnose(settings: Settings, gpus: tuple[Gpu, ...], machine: Mac
         return {}
     own = [settings.attention_provider] * is_function(settings.attention_provider)
     return usable_kernels(settings.dtype, gpus, machine) | dict.fromkeys(own)
+
+
+def _check_torchvision(settings: Settings, model: Model, machine: Machine) -> None:
+    """It is no dependency, because each of its releases would replace the user's torch with its own."""
+    loads_them = not model.makes_up_inputs(settings) and (settings.weights == "pretrained" or model.family == GENERIC)
+    needing = [one.class_name for one in model.preprocessors.values() if one.class_name.endswith("VLProcessor")]
+    if loads_them and needing and not machine.versions.get("torchvision"):
+        raise Refusal(f"{model.title} reads its prompt with {needing[0]}. Install the torchvision for your torch.")
 
 
 def _choose_device(settings: Settings, machine: Machine) -> str:

@@ -9,7 +9,7 @@ from runner.preflight.machine import Machine
 from vidbench.errors import Refusal
 from vidbench.settings.catalogue import Model
 from vidbench.settings.merging import merge
-from vidbench.settings.schema import DEFAULTS, SETTINGS, Settings
+from vidbench.settings.schema import DEFAULTS, SETTINGS, TRANSFORMER_FILES, Settings
 from vidbench.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
@@ -20,7 +20,10 @@ def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine
     stated = DEFAULTS | merge(layers)
     loads_files = stated["weights"] == "pretrained" and stated["size"] != "tiny"
     variant = stated["weight_variant"] if loads_files else None
-    model = find_model(stated["model_id"], stated["cache_dir"], machine.interpreter, stated["revision"], variant)
+    replaced = [part for name, part in TRANSFORMER_FILES.items() if stated[name]]
+    model = find_model(
+        stated["model_id"], stated["cache_dir"], machine.interpreter, stated["revision"], variant, replaced
+    )
     size = _decide_size(stated, model, machine)
     if size == "tiny":
         if not model.tiny.settings:
@@ -31,7 +34,9 @@ def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine
         asking = [index for index, layer in enumerate(layers) if layer.get("size") == "tiny"]
         layers.insert(asking[0] if asking else len(preset_layers), _TINY | model.tiny.settings)
         model = model.miniature()
-    values = model.defaults | merge(layers) | {"size": size}
+    values = (
+        model.defaults | merge([{"pipeline_args": model.defaults.get("pipeline_args", {})}, *layers]) | {"size": size}
+    )
     if unset := [name for name in SETTINGS if name not in DEFAULTS | values]:
         raise Refusal(f"{model.pipeline.class_name} has no default for {unset[0]}. Add --{unset[0]}.")
     return msgspec.convert(values, Settings), model

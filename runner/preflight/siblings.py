@@ -29,9 +29,13 @@ def own_defaults(model: Model, stored_dtype: str | None, interpreter: Interprete
     """What a bare call of its pipeline would do. Only the frame rate, which no file has, may be the family's."""
     classes = sorted({one.pipeline.class_name for one in catalogue().values()})
     call = ask_probe(dict[str, dict[str, Any]], interpreter, "signatures", *classes)[model.pipeline.class_name]
-    defaults = {"fps": call.get("frame_rate") or model.defaults["fps"], "dtype": _dtype(model, stored_dtype)}
-    defaults |= {name: call[name] for name in _FROM_THE_CALL if call.get(name) is not None}
-    return _shape_in_the_configuration(model) | defaults | guider_defaults(model.components)
+    defaults = {"fps": round(call.get("frame_rate") or model.defaults["fps"]), "dtype": _dtype(model, stored_dtype)}
+    defaults |= {name: call[name] for name in _FROM_THE_CALL if isinstance(call.get(name), int | float)}
+    if model.arguments and "guidance_scale" not in model.arguments:
+        defaults["guidance_scale"] = 1.0
+    # Some calls have None in their signature, and their usual shape in their code.
+    usual = {} if model.traits.plain_loop else {name: model.defaults[name] for name in _FROM_THE_CALL}
+    return usual | _shape_in_the_configuration(model) | defaults | guider_defaults(model.components)
 
 
 def guider_defaults(components: dict[str, Component]) -> dict[str, float]:

@@ -39,7 +39,13 @@ class Stored(NamedTuple):
     dtype: str | None
 
 
-def select_files(origin: str, files: Collection[str], components: Collection[str], asked_variant: str) -> Selection:
+def select_files(
+    origin: str,
+    files: Collection[str],
+    components: Collection[str],
+    asked_variant: str,
+    index: str = "model_index.json",
+) -> Selection:
     """`files` are paths inside the checkpoint. A component that lacks the variant has its plain weights."""
     by_component = {name: [file for file in files if file.startswith(f"{name}/")] for name in components}
     variants = {
@@ -50,7 +56,7 @@ def select_files(origin: str, files: Collection[str], components: Collection[str
     if empty := [name for name, found in variants.items() if not found]:
         raise Refusal(f"{origin} has no weights in {empty[0]}/. Download it whole, or use --weights random.")
     variant = _choose_variant(origin, variants, asked_variant)
-    selected = ["model_index.json"]
+    selected = [index]
     for name, own in by_component.items():
         kinds = {kind for file in own if (kind := _kind_of(file)) and kind.variant in (variant, "")}
         best = max(kinds, key=lambda kind: (kind.variant == variant, kind.format == "safetensors"), default=None)
@@ -70,19 +76,24 @@ def describe_stored(paths: list[Path]) -> Stored | None:
     counts: dict[str, int] = {}
     for path in paths:
         if path.suffix == ".safetensors":
-            for dtype, count in _count_values(path, path.stat().st_mtime_ns, path.stat().st_size):
+            for _, dtype, count in _count_values(path, path.stat().st_mtime_ns, path.stat().st_size):
                 counts[dtype] = counts.get(dtype, 0) + count
     return Stored(sum(counts.values()), _DTYPES.get(max(counts, key=counts.__getitem__))) if counts else None
 
 
+def names_in(path: Path) -> list[str]:
+    """Of the tensors in a safetensors file."""
+    return [name for name, *_ in _count_values(path, path.stat().st_mtime_ns, path.stat().st_size)]
+
+
 @cache
-def _count_values(path: Path, changed_at: int, size: int) -> list[tuple[str, int]]:
+def _count_values(path: Path, changed_at: int, size: int) -> list[tuple[str, str, int]]:
     from safetensors import SafetensorError, safe_open  # Late, because it brings numpy.
 
     try:
         with safe_open(path, "numpy") as file:
-            tensors = map(file.get_slice, file.keys())
-            return [(tensor.get_dtype(), math.prod(tensor.get_shape())) for tensor in tensors]
+            tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            return [(name, tensor.get_dtype(), math.prod(tensor.get_shape())) for name, tensor in tensors.items()]
     except (OSError, SafetensorError) as error:
         raise Refusal(
             f"{path} is no whole safetensors file ({error}). Download it again; in a git clone, run `git lfs pull`."

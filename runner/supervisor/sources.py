@@ -10,9 +10,11 @@ from runner.preflight.interpreter import Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.user_code import source_file
 from vidbench.settings.declaring import is_function
-from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, Settings
+from vidbench.settings.loras import read_lora
+from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, LORA_SETTINGS, TRANSFORMER_FILES, Settings
 
 _GIT_S = 30
+_SAMPLES, _SAMPLE_BYTES = 1024, 2**16
 
 
 def describe_sources(origins: dict[str, Origin]) -> dict[str, dict[str, Any]]:
@@ -25,13 +27,34 @@ def hash_files(settings: Settings, interpreter: Interpreter) -> dict[str, str]:
         name: source_file(value, interpreter) for name in CODE_SETTINGS if is_function(value := getattr(settings, name))
     }
     paths |= {name: Path(value) for name in FILE_SETTINGS if (value := getattr(settings, name))}
+    for name in LORA_SETTINGS:
+        loras = enumerate(map(read_lora, getattr(settings, name)), 1)
+        paths |= {f"{name} {at}": _file_of(Path(lora.source)) for at, lora in loras if lora.is_local}
     hashes = {}
     for name, path in paths.items():
         with suppress(OSError):
             if path:
-                with path.open("rb") as file:
-                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+                hashes[name] = _sampled_hash(path) if name in TRANSFORMER_FILES else _whole_hash(path)
     return hashes
+
+
+def _file_of(lora: Path) -> Path | None:
+    return next(lora.glob("*.safetensors"), None) if lora.is_dir() else lora
+
+
+def _whole_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _sampled_hash(path: Path) -> str:
+    """Reading a whole transformer would take half a minute."""
+    size, digest = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
 
 
 def _describe(name: str, origin: Origin) -> dict[str, Any] | None:

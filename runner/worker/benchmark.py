@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from runner import events
 from runner.events import Event
-from runner.preflight.plan import Job, Plan
+from runner.preflight.plan import Job, Plan, steps_per_repeat
 from runner.worker import nccl, out_of_memory
 from runner.worker.channel import Channel
 from runner.worker.check.output_check import OutputCheck
@@ -23,12 +23,14 @@ from runner.worker.joining import join_ranks
 from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.measure.compile_events import compile_cache_outcome, watch_compiler
 from runner.worker.measure.forward_passes import ForwardPasses
-from runner.worker.measure.passes import Output, PipelinePasses
+from runner.worker.measure.one_pass import Output
+from runner.worker.measure.passes import PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
 from runner.worker.projection import Traffic, projected_mesh
 from runner.worker.saving import save_output
+from runner.worker.sound import sample_rate_of
 from runner.worker.workload import Workload
 from vidbench.errors import Refusal
 from vidbench.pipelines.parts import Pipeline, transformers_of
@@ -61,9 +63,16 @@ def run_benchmark(job: Job, channel: Channel) -> None:
 def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = None) -> None:
     settings, device, peers = plan.actual, timeline.device, peers or Peers()
     checkpoint = find_checkpoint(plan, timeline, peers)
+
+    def warn(message: str) -> None:
+        if timeline.rank == 0 and message not in plan.notices:
+            timeline.send(events.Warned(message))
+
     with timeline.during("load"):
         workload = Workload(settings, plan.model, device.torch)
-        pipeline = load_pipeline(settings, plan.model, device.torch, checkpoint, plan.loads_on_host, timeline.rank)
+        pipeline = load_pipeline(
+            settings, plan.model, device.torch, checkpoint, plan.loads_on_host, timeline.rank, warn
+        )
     _report_model(pipeline, timeline)
     if settings.processes > 1:
         _require_same_weights(pipeline, peers)
@@ -81,7 +90,7 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
         mesh = projected_mesh(settings, traffic) if settings.placement == "projected" else peers.mesh
         target = Target(pipeline, settings, plan.model, device.torch, plan.kernel_module, mesh, timeline.rank == 0)
         pipeline, attention = target.change(through=Stage.PLUGIN), target.attention
-    check.probe_attention(pipeline, target.token_mesh)
+    check.probe_attention(pipeline, target.token_mesh, attention)
     with timeline.during("options"):
         target.change()
         gc.collect()
@@ -90,11 +99,13 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
     peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
         output = _time_repeats(pipeline, workload, timeline, peers, check, traffic, folder)
+    if attention and attention.left_a_masked_call:
+        warn(f"Self-attention with a mask ran on torch's kernel, and not on {settings.attention_provider}.")
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
         if settings.placement != "projected":
             with timeline.during("save"):
-                save_output(output, settings, folder, timeline.send)
+                save_output(output, plan, sample_rate_of(pipeline), folder, timeline.send)
     check.finish(pipeline, workload)
 
 
@@ -118,10 +129,11 @@ def _time_repeats(
 ) -> Output:
     settings, recorder = workload.settings, check.start_recording()
     passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline, recorder)
+    steps = steps_per_repeat(settings, workload.model)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
             profiled = settings.profile and repeat == settings.repeats - 1
-            profiler = StepProfiler(timeline, settings.num_inference_steps, folder) if profiled else None
+            profiler = StepProfiler(timeline, steps, folder) if profiled else None
             peers.start_together()
             traffic.size_bytes = traffic.collectives = 0
             output = passes.timed(repeat, profiler)

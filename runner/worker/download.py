@@ -14,14 +14,17 @@ from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from runner import events
-from runner.preflight.checkpoints import components_in
+from runner.preflight.configs import components_in, index_file
 from runner.preflight.hub import hub_refusal
 from runner.preflight.plan import Plan
+from runner.preflight.recipes import loras_of
 from runner.preflight.weight_files import Selection, files_in, select_files
+from runner.worker.building.loras import file_of
 from runner.worker.loading import Checkpoint, left_out_parts
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
 from vidbench.errors import Refusal
+from vidbench.families.base import GENERIC
 from vidbench.pipelines.patching import patched
 from vidbench.settings.sizes import size_text
 
@@ -34,10 +37,14 @@ _REPORT_S = 0.5
 
 def find_checkpoint(plan: Plan, timeline: Timeline, peers: Peers) -> Checkpoint | None:
     settings = plan.actual
-    if settings.weights == "random":
-        return None
+    if on_the_hub := [one for loras in loras_of(settings).values() for one in loras if not one.is_local]:
+        with timeline.during("download"):
+            for lora in on_the_hub:
+                file_of(lora, settings.cache_dir)
     if Path(settings.model_id).is_absolute():
         return Checkpoint(settings.model_id, plan.model.variant)
+    if settings.weights == "random" and plan.model.family != GENERIC:
+        return None
     with timeline.during("download"):
         first = plan.local_ranks[0]
         found = Checkpoint(*peers.exchange(download(plan, timeline.send) if timeline.rank == first else None)[first])
@@ -50,7 +57,7 @@ def download(plan: Plan, send: Callable[[events.Event], None]) -> Checkpoint:
     settings = plan.actual
     place: dict[str, Any] = {"repo_id": settings.model_id, "cache_dir": settings.cache_dir or None}
     try:
-        index = Path(hf_hub_download(filename="model_index.json", revision=settings.revision or None, **place))
+        index = Path(hf_hub_download(filename=index_file(plan.model), revision=settings.revision or None, **place))
         folder = index.parent
         listed = _list_files(settings.model_id, folder.name)
         selection = _select(plan, index, files_in(folder) if listed is None else list(listed))
@@ -75,9 +82,14 @@ def _list_files(model_id: str, commit: str) -> dict[str, int] | None:
 
 
 def _select(plan: Plan, index: Path, files: list[str]) -> Selection:
-    left_out = left_out_parts(plan.actual, plan.model)
+    settings, model = plan.actual, plan.model
+    left_out = {*left_out_parts(settings, model), *settings.transformer_files}
     components = [name for name in components_in(json.loads(index.read_bytes())) if name not in left_out]
-    return select_files(plan.actual.model_id, files, components, plan.actual.weight_variant)
+    if settings.weights == "random":
+        components = list(model.preprocessors)
+    elif model.is_modular:  # It may have components for other workflows too.
+        components = [name for name in components if name in model.components | model.encoders | model.preprocessors]
+    return select_files(settings.model_id, files, components, settings.weight_variant, index.name)
 
 
 def _check_disk(model_id: str, folder: Path, needed: int) -> None:

@@ -1,17 +1,14 @@
 """Answers preflight's questions about this environment, as one JSON line."""
 
 import importlib
-import inspect
 import os
 import platform
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 import torch
 
-from runner.preflight.generic import REQUIRED
 from runner.preflight.machine import Machine
 from runner.worker.origins import find_origins
 from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS
@@ -25,7 +22,7 @@ from vidbench.pipelines.this_process import (
 )
 
 _PACKAGES = (
-    *("vidbench", "transformers", "accelerate", "triton"),
+    *("vidbench", "transformers", "accelerate", "triton", "peft", "gguf", "torchvision", "cosmos_guardrail"),
     *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention"),
 )
 
@@ -44,22 +41,14 @@ def describe_machine() -> Machine:
     )
 
 
-def call_signatures(*class_names: str) -> dict[str, dict[str, object]]:
-    return {name: call_signature(name) for name in class_names}
+def answer(question: str, *details: str) -> object:
+    if question in ("machine", "hub-kernel"):
+        return describe_machine() if question == "machine" else hub_kernel_problem()
+    from runner.worker import probing_pipelines  # Late, because the first question of all needs none of its imports.
 
-
-def call_signature(class_name: str) -> dict[str, object]:
-    """The parameters of a pipeline's call, with those defaults that are numbers. Empty if there is no such class."""
-    import diffusers
-
-    if not hasattr(diffusers, class_name):
-        return {}
-    parameters = list(inspect.signature(getattr(diffusers, class_name).__call__).parameters.values())[1:]
-    return {
-        one.name: REQUIRED if one.default is one.empty else one.default if type(one.default) in (int, float) else None
-        for one in parameters
-        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
-    }
+    if question == "signatures":
+        return {name: probing_pipelines.call_signature(name) for name in details}
+    return probing_pipelines.fit_lora(*details) if question == "lora" else probing_pipelines.describe_classes(*details)
 
 
 def _why_gpu_is_unusable() -> str | None:
@@ -88,10 +77,4 @@ def _versions() -> dict[str, str | None]:
 
 
 if __name__ == "__main__":
-    questions: dict[str, Callable[..., object]] = {
-        "machine": describe_machine,
-        "hub-kernel": hub_kernel_problem,
-        "signatures": call_signatures,
-    }
-    answer = questions[sys.argv[1]](*sys.argv[2:])
-    print("\n" + msgspec.json.encode(answer).decode())
+    print("\n" + msgspec.json.encode(answer(*sys.argv[1:])).decode())

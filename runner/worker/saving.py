@@ -10,33 +10,54 @@ import torch
 from diffusers.utils import export_to_video
 from PIL import Image
 
-from runner.events import FRAMES_FILE, LATENTS_FILE, Event, Warned
-from runner.worker.measure.passes import Output
-from vidbench.settings.schema import Settings
+from runner.events import FRAMES_FILE, LATENTS_FILE, Event, Observed, Warned
+from runner.preflight.plan import Plan
+from runner.worker.measure.one_pass import Output
+from runner.worker.sound import write_wav, write_with_sound
+from vidbench.families.base import GENERIC
 
 VIDEO = "video.mp4"
 # Enough for PSNR and SSIM. A whole video, uncompressed, would add hundreds of megabytes to every run.
 _FRAMES_KEPT = 12
 
 
-def save_output(output: Output, settings: Settings, folder: Path, send: Callable[[Event], None]) -> None:
+def save_output(
+    output: Output, plan: Plan, sample_rate: int | None, folder: Path, send: Callable[[Event], None]
+) -> None:
+    settings = plan.actual
     with _writing(folder / LATENTS_FILE, send) as path:
         np.save(path, output.latents.numpy())
-    if output.video is None:
-        return
-    frames = np.stack([_as_bytes(frame) for frame in output.video])
-    asked = (settings.num_frames, settings.height, settings.width)
-    if frames.shape[:3] != asked:
-        raise RuntimeError(f"The pipeline made a video of {frames.shape[:3]} where {asked} was asked.")
-    with _writing(folder / FRAMES_FILE, send) as path:
-        np.save(path, frames[np.unique(np.linspace(0, len(frames) - 1, _FRAMES_KEPT).round().astype(int))])
-    with _writing(folder / VIDEO, send) as path:
-        # The default block size of 16 would rescale other frame sizes.
-        export_to_video(list(map(Image.fromarray, frames)), str(path), fps=settings.fps, macro_block_size=2)
+    for index, video in enumerate(() if output.video is None else output.video):
+        frames, ending = np.stack([_as_bytes(frame) for frame in video]), f"-{index + 1}" if index else ""
+        if not index:
+            _check_shape(frames.shape[:3], plan, send)
+            with _writing(folder / FRAMES_FILE, send) as path:
+                np.save(path, frames[np.unique(np.linspace(0, len(frames) - 1, _FRAMES_KEPT).round().astype(int))])
+        with _writing(mp4 := folder / f"video{ending}.mp4", send) as path:
+            # The default block size of 16 would rescale other frame sizes.
+            export_to_video(list(map(Image.fromarray, frames)), str(path), fps=settings.fps, macro_block_size=2)
+        if output.audio is not None:
+            with _writing(wav := folder / f"audio{ending}.wav", send) as path:
+                write_wav(path, output.audio[index], sample_rate)
+            if mp4.exists() and wav.exists():
+                with _writing(mp4, send) as path:
+                    write_with_sound(path, mp4, wav)
     if settings.output_file and (folder / VIDEO).exists():
         with _writing(Path(settings.output_file), send) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / VIDEO, path)
+
+
+def _check_shape(made: tuple[int, ...], plan: Plan, send: Callable[[Event], None]) -> None:
+    """Preflight has refused what a known family would round. Another pipeline's figures are of what it made."""
+    asked = (plan.actual.num_frames, plan.actual.height, plan.actual.width)
+    if made != asked:
+        sizes = [" × ".join(map(str, shape)) for shape in (made, asked)]
+        message = f"The pipeline made a video of {sizes[0]} where {sizes[1]} was asked."
+        if plan.model.family != GENERIC:
+            raise RuntimeError(message)
+        send(Warned(message))
+        send(Observed(facts=dict(zip(("num_frames", "height", "width"), made, strict=True))))
 
 
 @contextmanager

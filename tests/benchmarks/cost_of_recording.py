@@ -25,7 +25,7 @@ def main(preset="wan_fast"):
     stock = load_pipeline(plan.actual, plan.model, device.torch)
     pipeline = Target(stock, plan.actual, plan.model, device.torch, plan.kernel_module).change()
     timeline, workload = Timeline(device, 0, sent.append), Workload(plan.actual, plan.model, device.torch)
-    recorder = Recorder(plan.actual, timeline, type(pipeline.scheduler), step_bytes=2**27)
+    recorder = Recorder(plan.actual, timeline, step_bytes=2**27)
     plain, recorded = (PipelinePasses(pipeline, workload, timeline, one) for one in (None, recorder))
     # A B B A, so that a card that warms up slows both alike.
     order = [passes for pair in range(PAIRS) for passes in ([plain, recorded], [recorded, plain])[pair % 2]]
@@ -33,7 +33,7 @@ def main(preset="wan_fast"):
         for repeat, passes in enumerate(order):
             output = passes.timed(repeat, None)
             if passes is recorded:
-                recorder.end_repeat(repeat, output.latents, None)
+                recorder.end_repeat(repeat, output)
     ended = [one for one in sent if isinstance(one, events.PhaseEnded) and one.phase == "denoise"]
     sides = [[one for one, used in zip(ended, order, strict=True) if used is passes] for passes in (plain, recorded)]
     for name, side in zip(("without", "with"), sides, strict=True):

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
-from runner.worker.loading import build_encoder, build_random
+from runner.worker.building.random_weights import build_encoder, build_random
 from vidbench.settings.catalogue import catalogue
 from vidbench.settings.schema import DEFAULTS
 

@@ -97,7 +97,6 @@ class _OwnLoop(diffusers.WanPipeline):
         (lambda pipe: pipe.transformer.compile_repeated_blocks(), "has wrapped"),
         (lambda pipe: pipe.transformer.set_attn_processor(_OwnProcessor()), "replace your attention processor"),
         (lambda pipe: setattr(pipe.transformer.blocks[1].attn1.to_k, "__class__", _Adapted), "fuse_lora"),
-        (lambda pipe: pipe.transformer.blocks[1].ffn.net.append(torch.nn.Linear(80, 24)), "sides that divide by 16"),
         (lambda pipe: setattr(pipe, "__class__", _OwnLoop), "_OwnLoop has another"),
     ],
 )

@@ -240,7 +240,8 @@ def test_an_unknown_pipeline_gets_only_the_options_that_need_no_family(checkpoin
     mochi = {"model_id": str(checkpoint("mochi")), "height": 48, "width": 80}
     assert plan_for(H100, **mochi, compile_mode="default").actual.num_frames == 19
     for settings, message in (
-        (mochi | {"ulysses_degree": 2}, "needs a known model family"),
+        (mochi | {"fuse_qkv": True}, "needs a known model family"),
+        (mochi | {"ulysses_degree": 2}, "declares no plan"),
         (mochi | {"size": "tiny"}, "no miniature"),
         ({"model_id": mochi["model_id"]}, "no default for height"),
     ):

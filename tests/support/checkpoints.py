@@ -1,7 +1,5 @@
 """Small but real pipelines, with their encoders, built and run with diffusers alone."""
 
-import string
-
 import diffusers
 import numpy as np
 import torch
@@ -9,11 +7,21 @@ import transformers
 from diffusers.utils import load_image, load_video
 from PIL import Image
 
-from vidbench.settings.catalogue import catalogue
+from tests.support import zoo
+from tests.support.parts import (
+    HEADS,
+    TEXT_WIDTH,
+    clip_vision,
+    miniature_parts,
+    save_modular,
+    sharpen,
+    t5,
+    tokenizer,
+    wan_parts,
+    wan_transformer,
+)
+from tests.support.recipe_files import save_recipe_files
 
-TEXT_WIDTH = 16
-
-# With 5 heads, and 45 tokens in every family, neither divides by 2 or 4.
 WORKLOAD = {
     "prompt": 'a fox runs across deep snow, past a sign that says "north"',
     "negative_prompt": "blurry",
@@ -24,12 +32,23 @@ WORKLOAD = {
     "guidance_scale": 5.0,
     "seed": 7,
 }
-HEADS = {"num_attention_heads": 5, "attention_head_dim": 16, "num_layers": 2}
 
 
 def workload_of(name, folder):
     """The settings for the checkpoint `name`, which was saved to `folder`."""
+    if name == "h3":
+        unguided = {
+            name: value for name, value in WORKLOAD.items() if name not in ("guidance_scale", "negative_prompt")
+        }
+        return unguided | {"num_frames": 124, "height": 32, "width": 32, "num_inference_steps": 4}
+    perturbed = {"spatio_temporal_guidance_blocks": [1], "max_sequence_length": 128}
     return WORKLOAD | {
+        "ltx2": {"num_frames": 17, "height": 96, "width": 160, "pipeline_args": perturbed},
+        "plainltx": {"num_frames": 17, "height": 96, "width": 160},
+        "cosmos3": {"height": 96, "width": 160},
+        "hunyuan1": {"pipeline_args": {"prompt_template": {"template": "{}", "crop_start": 0}}},
+        "helios": {"num_frames": 66, "height": 64, "width": 64, "num_inference_steps": 2},
+        "kandinsky6": {"pipeline_args": {"max_sequence_length": 512}},
         "ltx": {"num_frames": 17, "height": 96, "width": 160},
         "i2v": {"image": str(folder / "picture.png")},
         "flf": {"image": str(folder / "picture.png"), "last_image": str(folder / "last.png")},
@@ -40,59 +59,14 @@ def workload_of(name, folder):
     }.get(name, {})
 
 
-def _tokenizer(**options):
-    letters = ((letter, -1.0) for letter in "▁" + string.ascii_lowercase)
-    return transformers.T5Tokenizer(
-        vocab=[("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *letters], extra_ids=0, **options
-    )
-
-
-def _t5(model_class=transformers.T5EncoderModel):
-    sizes = {"vocab_size": 32, "d_model": TEXT_WIDTH, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-    return model_class(model_class.config_class(**sizes))
-
-
-def _sharpen(transformer):
-    """With default weights attention is nearly uniform, and a wrong shard would go unnoticed."""
-    for name, parameter in transformer.named_parameters():
-        if name.endswith(("norm_q.weight", "norm_k.weight", "norm_added_q.weight", "norm_added_k.weight")):
-            parameter.data *= 2
-    return transformer
-
-
-def _miniature(family, name):
-    part = next(model for model in catalogue().values() if model.family == family).miniature().components[name]
-    return getattr(diffusers, part.class_name).from_config(part.config)
-
-
-def _wan_transformer(model_class=diffusers.WanTransformer3DModel, **changes):
-    return _sharpen(model_class(**HEADS, text_dim=TEXT_WIDTH, freq_dim=16, ffn_dim=32, rope_max_seq_len=32, **changes))
-
-
-def _wan_parts():
-    return {
-        "tokenizer": _tokenizer(),
-        "text_encoder": _t5(transformers.UMT5EncoderModel),
-        "vae": diffusers.AutoencoderKLWan(base_dim=4, num_res_blocks=1),
-        "scheduler": diffusers.UniPCMultistepScheduler(
-            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=12.0
-        ),
-    }
-
-
 def _i2v(**changes):
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
-    return diffusers.WanImageToVideoPipeline(
-        **_wan_parts(),
-        transformer=_wan_transformer(in_channels=36, image_dim=8, added_kv_proj_dim=80, **changes),
-        image_encoder=transformers.CLIPVisionModel(transformers.CLIPVisionConfig(**sizes, image_size=32, patch_size=8)),
-        image_processor=transformers.CLIPImageProcessor(size=32, crop_size=32),
-    )
+    transformer = wan_transformer(in_channels=36, image_dim=8, added_kv_proj_dim=80, **changes)
+    return diffusers.WanImageToVideoPipeline(**wan_parts(), transformer=transformer, **clip_vision())
 
 
 def _t5_pipeline(pipeline_class, family, transformer):
-    parts = {name: _miniature(family, name) for name in ("vae", "scheduler")}
-    return pipeline_class(**parts, tokenizer=_tokenizer(), text_encoder=_t5(), transformer=_sharpen(transformer))
+    parts = miniature_parts(family, "vae", "scheduler")
+    return pipeline_class(**parts, tokenizer=tokenizer(), text_encoder=t5(), transformer=sharpen(transformer))
 
 
 def _cogvideox(**changes):
@@ -116,13 +90,13 @@ def _hunyuan():
         rope_parameters={"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]},
     )
     return diffusers.HunyuanVideo15Pipeline(
-        **{name: _miniature("hunyuan", name) for name in ("vae", "scheduler", "guider")},
+        **miniature_parts("hunyuan", "vae", "scheduler", "guider"),
         # The pipeline drops the first 108 tokens, which it takes for its template.
-        tokenizer=_tokenizer(chat_template="{{ 'x' * 110 }}{{ messages[-1]['content'] }}"),
+        tokenizer=tokenizer(chat_template="{{ 'x' * 110 }}{{ messages[-1]['content'] }}"),
         text_encoder=transformers.Qwen2_5_VLTextModel(qwen),
-        tokenizer_2=_tokenizer(),
-        text_encoder_2=_t5(),
-        transformer=_sharpen(
+        tokenizer_2=tokenizer(),
+        text_encoder_2=t5(),
+        transformer=sharpen(
             diffusers.HunyuanVideo15Transformer3DModel(
                 **HEADS, **widths, num_refiner_layers=1, rope_axes_dim=(4, 6, 6), mlp_ratio=1.0
             )
@@ -130,43 +104,43 @@ def _hunyuan():
     )
 
 
-def _mochi():
-    """A pipeline of no family that vidbench knows."""
-    return diffusers.MochiPipeline(
-        tokenizer=_tokenizer(),
-        text_encoder=_t5(),
-        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
-        transformer=diffusers.MochiTransformer3DModel(
-            **HEADS | {"num_attention_heads": 6, "attention_head_dim": 8},
-            pooled_projection_dim=48,
-            text_embed_dim=TEXT_WIDTH,
-            time_embed_dim=4,
-        ),
-        vae=diffusers.AutoencoderKLMochi(
-            encoder_block_out_channels=(32,) * 4, decoder_block_out_channels=(32,) * 4, layers_per_block=(1,) * 5
-        ),
-    )
-
-
 BUILDERS = {
-    "wan": lambda: diffusers.WanPipeline(**_wan_parts(), transformer=_wan_transformer(), expand_timesteps=True),
+    "wan": lambda: diffusers.WanPipeline(**wan_parts(), transformer=wan_transformer(), expand_timesteps=True),
     "a14b": lambda: diffusers.WanPipeline(
-        **_wan_parts(), transformer=_wan_transformer(), transformer_2=_wan_transformer(), boundary_ratio=0.875
+        **wan_parts(), transformer=wan_transformer(), transformer_2=wan_transformer(), boundary_ratio=0.875
     ),
-    "second": lambda: diffusers.WanPipeline(**_wan_parts(), transformer_2=_wan_transformer(), boundary_ratio=1.0),
+    # GGUF packs 32 values at a time, so its width must divide by that.
+    "recipes": lambda: diffusers.WanPipeline(
+        **wan_parts(),
+        **{name: wan_transformer(num_attention_heads=4) for name in ("transformer", "transformer_2")},
+        boundary_ratio=0.875,
+    ),
+    "second": lambda: diffusers.WanPipeline(**wan_parts(), transformer_2=wan_transformer(), boundary_ratio=1.0),
     "i2v": _i2v,
     "flf": lambda: _i2v(pos_embed_seq_len=2 * 17),
     "vace": lambda: diffusers.WanVACEPipeline(
-        **_wan_parts(), transformer=_wan_transformer(diffusers.WanVACETransformer3DModel, vace_layers=[0, 1])
+        **wan_parts(), transformer=wan_transformer(diffusers.WanVACETransformer3DModel, vace_layers=[0, 1])
     ),
     "cogvideox": _cogvideox,
     "cogvideox_rope": lambda: _cogvideox(use_rotary_positional_embeddings=True),
     "ltx": _ltx,
     "hunyuan": _hunyuan,
-    "mochi": _mochi,
+    "ltx2": lambda: diffusers.LTX2Pipeline(**miniature_parts("ltx2")),
+    "cosmos3": lambda: diffusers.Cosmos3OmniPipeline(**miniature_parts("cosmos3")),
+    "hunyuan1": lambda: diffusers.HunyuanVideoPipeline(**miniature_parts("hunyuan1")),
     "skyreels": lambda: diffusers.SkyReelsV2Pipeline(
-        **_wan_parts(), transformer=_wan_transformer(diffusers.SkyReelsV2Transformer3DModel)
+        **wan_parts(), transformer=wan_transformer(diffusers.SkyReelsV2Transformer3DModel)
     ),
+}
+
+
+# Pipelines of no family that vidbench knows.
+STRANGERS = {
+    "mochi": "MochiPipeline",
+    "helios": "HeliosPipeline",
+    "kandinsky6": "Kandinsky6TI2VAPipeline",
+    "plainltx": "LTXPipeline",
+    "modularwan": "WanModularPipeline",
 }
 
 
@@ -174,8 +148,18 @@ def save_checkpoint(name, folder):
     torch.manual_seed(0)
     if name == "variant":
         BUILDERS["wan"]().save_pretrained(folder, variant="fp16", max_shard_size="500KB")
+    elif name == "h3":
+        save_modular(diffusers.MiniMaxH3ModularPipeline, miniature_parts("h3"), folder)
+    elif name in STRANGERS:
+        zoo.save_miniature(STRANGERS[name], folder)
     else:
         BUILDERS[name]().save_pretrained(folder)
+    if name == "recipes":
+        save_recipe_files(diffusers.WanTransformer3DModel.from_pretrained(folder / "transformer"), folder)
+    save_pictures(folder)
+
+
+def save_pictures(folder):
     pixels = np.random.default_rng(0).integers(0, 256, (9, 48, 80, 3), dtype=np.uint8)
     Image.fromarray(pixels[0]).save(folder / "picture.png")
     Image.fromarray(pixels[-1]).save(folder / "last.png")
@@ -185,12 +169,16 @@ def save_checkpoint(name, folder):
 
 
 def load(folder, pipeline_class=diffusers.DiffusionPipeline, dtype=torch.float32):
-    pipeline = pipeline_class.from_pretrained(folder, dtype=dtype)
+    if (folder / "modular_model_index.json").exists():
+        pipeline = diffusers.ModularPipeline.from_pretrained(folder)
+        pipeline.load_components(dtype=dtype)
+    else:
+        pipeline = pipeline_class.from_pretrained(folder, dtype=dtype)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
 
 
-def request_of(pipeline, folder, output_type="latent", **changes):
+def request_of(pipeline, folder, output_type="latent", field=None, **changes):
     """What the pipeline makes of the checkpoint's workload, with these changes."""
     arguments = workload_of(folder.name, folder) | changes
     arguments |= {name: load_image(arguments[name]) for name in ("image", "last_image") if arguments.get(name)}
@@ -201,7 +189,17 @@ def request_of(pipeline, folder, output_type="latent", **changes):
         guider = arguments.pop("guider", diffusers.ClassifierFreeGuidance)
         pipeline.guider = guider(arguments.pop("guidance_scale"))
     generator = torch.Generator("cpu").manual_seed(arguments.pop("seed"))
-    return pipeline(**arguments, generator=generator, output_type=output_type).frames.float().cpu().numpy()
+    arguments |= arguments.pop("pipeline_args", {})
+    if isinstance(pipeline, diffusers.ModularPipeline):
+        made = pipeline(
+            **arguments,
+            generator=generator,
+            output_type="pt",
+            output="latents" if output_type == "latent" else field or "videos",
+        )
+    else:
+        made = pipeline(**arguments, generator=generator, output_type=output_type)[field or 0]
+    return made.float().cpu().numpy()
 
 
 def plain_diffusers(folder, device="cpu", output_type="latent", dtype=torch.float32, **changes):

@@ -26,3 +26,13 @@ def rounded(query, key, value):
 
 def heads_first(query, key, value):
     return plain(query, key, value).transpose(1, 2)
+
+
+def through_sdpa(query, key, value):
+    """Looks the function up at each call, where a router has put its own."""
+    heads_first = (one.transpose(1, 2) for one in (query, key, value))
+    return torch.nn.functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
+
+
+def half_the_keys(query, key, value):
+    return plain(query, key[:, ::2], value[:, ::2])

@@ -114,3 +114,41 @@ def restore_stock_attention(pipeline):
     from diffusers.models.transformers.transformer_wan import WanAttnProcessor
 
     pipeline.transformer.set_attn_processor(WanAttnProcessor())
+
+
+def turn_the_vocoder_down(pipeline):
+    pipeline.vocoder.register_forward_hook(lambda _, args, sound: sound * 0.9)
+
+
+def spoil_the_last_audio_pass(pipeline):
+    def spoil(module, args, output):
+        return (output[0], output[1] * 0.9) if pipeline.scheduler.step_index == 2 else None
+
+    pipeline.transformer.register_forward_hook(spoil)
+
+
+def overshoot_the_audio(pipeline):
+    step = pipeline.audio_scheduler.step
+    pipeline.audio_scheduler.step = lambda prediction, *args, **kwargs: step(prediction * 1.1, *args, **kwargs)
+
+
+def spoil_the_second_chunk(pipeline):
+    def spoil(module, args, kwargs, output):
+        return (output[0] * 0.9,) if kwargs["latents_history_short"].any() else None
+
+    pipeline.transformer.register_forward_hook(spoil, with_kwargs=True)
+
+
+def count_the_first_blocks_passes(pipeline):
+    """Fails the run unless LTX-2's first block makes three of a step's four passes."""
+    samples = []
+    pipeline.transformer.transformer_blocks[0].ff.register_forward_pre_hook(
+        lambda _, args: samples.append(len(args[0]))
+    )
+
+    def check(module, args, kwargs, output):
+        if kwargs["isolate_modalities"]:
+            assert samples == [2, 1]
+            samples.clear()
+
+    pipeline.transformer.register_forward_hook(check, with_kwargs=True)

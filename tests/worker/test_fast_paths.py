@@ -11,7 +11,7 @@ from torch._inductor.sizevars import SizeVarAllocator
 from torch._inductor.virtualized import V
 
 from runner import events
-from runner.worker.loading import build_random
+from runner.worker.building.random_weights import build_random
 from tests.support.checkpoints import plain_diffusers, relative_error
 from tests.support.decoders import change_decoder
 from tests.support.plugins import plugin

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from runner.worker.loading import build_encoder, build_random, fingerprint, load_pipeline
+from runner.worker.building.random_weights import build_encoder, build_random
+from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.workload import Workload
 from tests.support.checkpoints import WORKLOAD
 from tests.support.group import plan_for

@@ -19,14 +19,21 @@ class Attention:
     def __init__(self, provider: Provider, mesh: Mesh | None) -> None:
         self.provider, self.mesh = provider, mesh
         # Only ever set, so that compiled code needs no guard on it.
-        self.was_called = False
+        self.was_called = self.left_a_masked_call = False
 
     @contextmanager
     def must_be_called(self, name: str) -> Iterator[None]:
         self.was_called = False
         yield
         if not self.was_called:
-            raise KernelNotCalled(f"attention_provider {name} was never called, so the times are not its own.")
+            cause = " This model masks its attention, and no provider takes a mask." if self.left_a_masked_call else ""
+            raise KernelNotCalled(f"attention_provider {name} was never called, so the times are not its own.{cause}")
+
+    def with_heads_for(self, query: Tensor, states: Tensor) -> Tensor:
+        """Repeats the heads that each serve a group of queries, unless the kernel and the ranks can cope."""
+        group, ranks = query.shape[2] // states.shape[2], self.mesh.ulysses.size if self.mesh else 1
+        can_cope = self.provider.takes_groups and not states.shape[2] % ranks
+        return states if group == 1 or can_cope else states.repeat_interleave(group, 2)
 
     def over_context(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
         """Attends to keys that every rank holds whole. Most kernels cannot add a bias to the scores, so SDPA does."""

@@ -80,7 +80,7 @@ class JointProcessor:
         video_tokens = video.shape[1]
         if has_text_layers:
             return attn.to_out[0](attended[:, :video_tokens]), attn.to_add_out(attended[:, video_tokens:])
-        output = attn.to_out[0](attended)
+        output = attended if attn.to_out is None else attn.to_out[0](attended)
         return output[:, :video_tokens], output[:, video_tokens:]
 
 

@@ -29,6 +29,8 @@ AttendWithLse = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 class Provider:
     attend: Attend
     attend_with_lse: AttendWithLse
+    # The keys and values may have fewer heads than the queries.
+    takes_groups: bool = False
 
 
 def load_provider(name: str, module: str | None) -> Provider:
@@ -114,7 +116,7 @@ def _flash(flash_attn_func: Callable[..., Any]) -> Provider:
         # FA2 and FA3 compute the log-sum-exp in any case. Unasked, what they return depends on the build.
         return _output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True))
 
-    return Provider(lambda query, key, value: attend_with_lse(query, key, value)[0], attend_with_lse)
+    return Provider(lambda query, key, value: attend_with_lse(query, key, value)[0], attend_with_lse, takes_groups=True)
 
 
 def _released_fa3(forward: Callable[..., Any]) -> Callable[..., Any]:

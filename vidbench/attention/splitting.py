@@ -13,13 +13,15 @@ if TYPE_CHECKING:
 
 
 def change_arguments(module: nn.Module, change: Callable[..., tuple[Any, ...]], *names: str) -> None:
-    """Passes these arguments of `forward` through `change`, whether they come by position or by name."""
+    """Passes these arguments of `forward` through `change`, whether by position or by name, if all are given."""
     parameters = list(inspect.signature(type(module).forward).parameters)[1:]
     positions = [parameters.index(name) for name in names]
 
     def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         positional, named = list(args), dict(kwargs)
         places = list(zip(names, positions, strict=True))
+        if any(name not in named and position >= len(args) for name, position in places):
+            return args, kwargs
         given = [named[name] if name in named else positional[position] for name, position in places]
         for (name, position), value in zip(places, change(*given), strict=True):
             if name in named:

@@ -13,8 +13,8 @@ _TOKENS, _HEADS = 1, 2
 
 def to_head_shares(tensors: list[Tensor], text_tokens: int, mesh: Mesh) -> list[Tensor]:
     group, video_tokens = mesh.ulysses, tensors[0].shape[_TOKENS] - text_tokens
-    heads, tokens = shares(tensors[0].shape[_HEADS], group.size), mesh.ulysses_shares(mesh.ring.index)
-    by_head = [torch.split(tensor, heads, _HEADS) for tensor in tensors]
+    tokens = mesh.ulysses_shares(mesh.ring.index)
+    by_head = [torch.split(tensor, shares(tensor.shape[_HEADS], group.size), _HEADS) for tensor in tensors]
     exchanges = [group.exchange([piece[:, :video_tokens] for piece in pieces], _TOKENS, tokens) for pieces in by_head]
     return [
         exchange.joined(*([pieces[group.index][:, video_tokens:]] if text_tokens else []))

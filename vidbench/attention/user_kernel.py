@@ -5,8 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.functional import scaled_dot_product_attention
 
 from vidbench.errors import BadKernel
+from vidbench.pipelines.patching import patched
 from vidbench.user_code import load_function
 
 
@@ -31,7 +34,9 @@ class UserKernel:
         return output, lse
 
     def _call(self, query: Tensor, key: Tensor, value: Tensor, **asked: bool) -> tuple[Tensor, Any]:
-        returned = self._function(query, key, value, **asked if self._can_be_told else {})
+        # A `Router` would send the kernel's own calls of SDPA back to it.
+        with patched(functional, "scaled_dot_product_attention", scaled_dot_product_attention):
+            returned = self._function(query, key, value, **asked if self._can_be_told else {})
         parts: Any = (*returned, None) if isinstance(returned, tuple | list) else (returned, None)
         output, lse = parts[:2]
         self._require_shape(output, tuple(query.shape), "an output of [batch, tokens, heads, head size]")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from vidbench.attention.layer import Attention
     from vidbench.attention.mesh import Mesh
+    from vidbench.attention.routing import Router
     from vidbench.settings.catalogue import Model, ShapeRule
     from vidbench.settings.schema import Settings
 
@@ -39,6 +40,19 @@ class Traits:
     has_wan_vae: bool = False
     # The frame rate goes into the model, and not only into the saved file.
     reads_fps: bool = False
+    # The values of `guidance` that it takes beside `stock`.
+    guidance_modes: tuple[str, ...] = ("batched", "parallel")
+    # A step is one update of one scheduler, at any timestep, and only a picture or the frames go through the VAE.
+    plain_loop: bool = False
+    # Its tokens can be shared out over ranks.
+    splits_tokens: bool = False
+    one_video_a_call: bool = False
+    # A step has a pass that skips one block's attention.
+    perturbs_a_pass: bool = False
+    # Its transformer embeds a timestep for each token.
+    embeds_each_timestep: bool = False
+    # The settings that have nothing to work on in it.
+    lacks: tuple[str, ...] = ()
 
 
 class Stream(msgspec.Struct, frozen=True):
@@ -57,6 +71,20 @@ class Family:
     # The classes of diffusers by which a checkpoint or a loaded pipeline is recognised.
     pipelines: ClassVar[tuple[str, ...]] = ()
     traits: ClassVar[Traits] = Traits()
+    # `set_attention` installs vidbench's processors. Otherwise diffusers' stay, and a `Router` takes their SDPA calls.
+    has_own_processors: ClassVar[bool] = False
+
+    def steps_made(self, asked: int) -> int | None:
+        """By a call with this `num_inference_steps`. None if that shows only when it runs."""
+        return None
+
+    def steps_to_ask(self, wanted: int) -> int:
+        """The `num_inference_steps` that makes this many."""
+        made = self.steps_made(wanted)
+        return wanted if made is None else 2 * wanted - made
+
+    def notices(self, settings: Settings) -> Iterable[str]:
+        return ()
 
     def shape_rule(self, model: Model) -> ShapeRule:
         """Of a checkpoint outside the catalogue. `model` has its configuration, and the rule of its nearest kin."""
@@ -86,6 +114,30 @@ class Family:
         """The text and image tokens in these arguments of the transformer."""
         return []
 
+    def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
+        """Installs processors that call `attention`."""
+
+    def prepare_for_routing(self, transformer: Transformer) -> None:
+        """Takes away what would keep a call of SDPA from the provider."""
+
+    def prepare_for_compiling(self, transformer: Transformer) -> None:
+        """Takes away what would break a block's graph."""
+
+    def prepare_for_caching(self) -> None:
+        """Tells diffusers' step caches what they do not know about the family's blocks."""
+
+    def split_tokens(self, transformer: Transformer, mesh: Mesh) -> None:
+        """Makes each rank work on its share of the video tokens, and return the whole output."""
+        from vidbench.attention.declared_plan import follow_plan
+
+        follow_plan(transformer, mesh)
+
+    def mark_split_attentions(self, transformer: Transformer, router: Router) -> None:
+        """Tells the router which modules see only a share of the tokens."""
+        for module in [module for block in self.blocks(transformer) for module in block.modules()]:
+            if hasattr(module, "processor"):
+                router.mark_unless_it_reads_text(module)
+
     @contextmanager
     def reading_latents(self, pipeline: Pipeline, settings: Settings) -> Iterator[Callable[[Tensor], Tensor]]:
         """Around a call, gives the function from the scheduler's last sample to what `output_type="latent"` returns."""
@@ -101,20 +153,12 @@ class KnownFamily(Family, ABC):
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         """Attention modules, each with the names of linear layers that it applies in this order to one input."""
 
-    @abstractmethod
-    def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
-        """Installs processors that call `attention`."""
-
-    @abstractmethod
-    def split_tokens(self, transformer: Transformer, mesh: Mesh) -> None:
-        """Makes each rank work on its share of the video tokens, and return the whole output."""
+    def steps_made(self, asked: int) -> int:
+        return asked
 
     def makes_two_passes(self, pipeline: Pipeline) -> bool:
         """Whether the step that is running has two guidance passes, which differ in nothing but their text."""
         return bool(pipeline.do_classifier_free_guidance)
-
-    def prepare_for_caching(self) -> None:
-        """Tells diffusers' step caches what they do not know about the family's blocks."""
 
     def make_up_image_encoder(self, pipeline: Pipeline) -> None:
         """Replaces an image encoder that was left out."""

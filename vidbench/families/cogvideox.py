@@ -23,7 +23,10 @@ class CogVideoX(KnownFamily):
     name = "cogvideox"
     title = "CogVideoX"
     pipelines = ("CogVideoXPipeline",)
-    traits = Traits(("first_block", "taylorseer", "pyramid"), batches_guidance=True)
+    traits = Traits(
+        ("first_block", "taylorseer", "pyramid"), batches_guidance=True, plain_loop=True, splits_tokens=True
+    )
+    has_own_processors = True
 
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
         return embed_prompts(settings, model.text_tokens, model.transformer.config["text_embed_dim"])

@@ -25,7 +25,14 @@ class Hunyuan(KnownFamily):
     name = "hunyuan"
     title = "HunyuanVideo-1.5"
     pipelines = ("HunyuanVideo15Pipeline",)
-    traits = Traits(("first_block", "taylorseer"), branches_on_values=True, pads_joint_attention=True)
+    traits = Traits(
+        ("first_block", "taylorseer"),
+        branches_on_values=True,
+        pads_joint_attention=True,
+        plain_loop=True,
+        splits_tokens=True,
+    )
+    has_own_processors = True
 
     def makes_two_passes(self, pipeline: Pipeline) -> bool:
         from diffusers import BaseGuidance
@@ -62,21 +69,7 @@ class Hunyuan(KnownFamily):
             yield block.attn, ("add_q_proj", "add_k_proj", "add_v_proj")
 
     def set_attention(self, transformer: Transformer, attention: Attention, settings: Settings) -> None:
-        from vidbench.attention.processors import JointProcessor
-
-        processor = JointProcessor(attention)
-
-        def read_mask(text: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-            """Waits for the device, as the stock forward pass has just done. Later blocks inherit the text."""
-            valid = mask.sum(1).tolist()
-            kept = max(*valid, 1) if settings.trim_text else text.shape[1]
-            processor.padding = tuple(kept - tokens for tokens in valid)
-            return text[:, :kept].contiguous(), mask
-
-        change_arguments(transformer.transformer_blocks[0], read_mask, "encoder_hidden_states", "attention_mask")
-        # Not the whole model's processors: the text refiner has attention of its own.
-        for block in transformer.transformer_blocks:
-            block.attn.set_processor(processor)
+        attend_to_valid_text(self.blocks(transformer), attention, settings.trim_text)
 
     def prepare_for_caching(self) -> None:
         # diffusers has no public way to register a block.
@@ -90,3 +83,21 @@ class Hunyuan(KnownFamily):
         split_output(transformer.rope, mesh, dim=0)
         split_arguments(transformer.transformer_blocks[0], mesh, "hidden_states")
         gather_output(transformer.proj_out, mesh)
+
+
+def attend_to_valid_text(blocks: list[Any], attention: Attention, trim: bool) -> None:
+    from vidbench.attention.processors import JointProcessor
+
+    processor = JointProcessor(attention)
+
+    def read_mask(text: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Waits for the device. Later blocks inherit the text. The mask may cover the video too, before the text."""
+        valid = mask.flatten(1)[:, -text.shape[1] :].sum(1).tolist()
+        kept = max(*valid, 1) if trim else text.shape[1]
+        processor.padding = tuple(kept - tokens for tokens in valid)
+        return text[:, :kept].contiguous(), mask
+
+    change_arguments(blocks[0], read_mask, "encoder_hidden_states", "attention_mask")
+    # Not the whole model's processors: the text refiner has attention of its own.
+    for block in blocks:
+        block.attn.set_processor(processor)

@@ -24,8 +24,14 @@ class Ltx(KnownFamily):
     title = "LTX-Video"
     pipelines = ("LTXConditionPipeline",)
     traits = Traits(
-        ("first_block", "taylorseer", "pyramid"), batches_guidance=True, cross_attention="masked", reads_fps=True
+        ("first_block", "taylorseer", "pyramid"),
+        batches_guidance=True,
+        cross_attention="masked",
+        reads_fps=True,
+        plain_loop=True,
+        splits_tokens=True,
     )
+    has_own_processors = True
 
     def extra_arguments(self, settings: Settings) -> dict[str, Any]:
         return {"frame_rate": settings.fps}

@@ -21,7 +21,14 @@ class Vace(Wan):
     title = "VACE"
     pipelines = ("WanVACEPipeline",)
     # Its hints are added between blocks, where the caches that skip blocks would count them twice.
-    traits = Traits(("taylorseer",), cross_attention="unmasked", has_wan_vae=True)
+    traits = Traits(
+        ("taylorseer",),
+        cross_attention="unmasked",
+        has_wan_vae=True,
+        plain_loop=True,
+        splits_tokens=True,
+        one_video_a_call=True,
+    )
 
     def extra_arguments(self, settings: Settings) -> dict[str, Any]:
         from vidbench.settings.media import read_frames

@@ -30,7 +30,14 @@ class Wan(KnownFamily):
     title = "Wan"
     pipelines: ClassVar[tuple[str, ...]] = ("WanPipeline", "WanImageToVideoPipeline")
     # `pyramid` keeps one state for both guidance passes, so it would need them in one call.
-    traits = Traits(("first_block", "sea", "taylorseer"), cross_attention="unmasked", has_wan_vae=True)
+    traits = Traits(
+        ("first_block", "sea", "taylorseer"),
+        cross_attention="unmasked",
+        has_wan_vae=True,
+        plain_loop=True,
+        splits_tokens=True,
+    )
+    has_own_processors = True
 
     def shape_rule(self, model: Model) -> ShapeRule:
         """Wan has two VAEs, and a checkpoint's may not be its relative's."""

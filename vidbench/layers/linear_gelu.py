@@ -9,7 +9,9 @@ class LinearGelu(nn.Linear):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, device="meta")
-        self.weight, self.bias = layer.weight, layer.bias
+        self.weight = layer.weight
+        # The epilogue is one of a sum.
+        self.bias = nn.Parameter(layer.weight.new_zeros(layer.out_features)) if layer.bias is None else layer.bias
 
     def forward(self, states: Tensor) -> Tensor:
         output: Tensor = _linear_gelu(states.flatten(0, -2), self.weight, self.bias)

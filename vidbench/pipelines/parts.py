@@ -14,10 +14,11 @@ Pipeline = Any
 Transformer = Any
 
 DENOISERS = ("transformer", "transformer_2", "unet")
+SAFETY_CHECKER = "safety_checker"
 
 
 def is_encoder(component: str) -> bool:
-    return component.startswith(("text_encoder", "image_encoder"))
+    return component.startswith(("text_encoder", "image_encoder", "prompt_enhancer"))
 
 
 def transformers_of(pipeline: Pipeline) -> list[Transformer]:
@@ -26,21 +27,40 @@ def transformers_of(pipeline: Pipeline) -> list[Transformer]:
 
 
 def models_of(pipeline: Pipeline) -> dict[str, nn.Module]:
+    """A safety checker is not among them: its pipeline moves it to the card and back by itself."""
     from torch import nn
 
-    return {name: part for name, part in pipeline.components.items() if isinstance(part, nn.Module)}
+    return {
+        name: part
+        for name, part in pipeline.components.items()
+        if isinstance(part, nn.Module) and name != SAFETY_CHECKER
+    }
 
 
 def other_models_of(pipeline: Pipeline) -> dict[str, nn.Module]:
-    """The encoders and the VAE."""
+    """The encoders, the VAE and whatever else it has."""
     return {name: part for name, part in models_of(pipeline).items() if name not in DENOISERS}
 
 
-def require_plain_linears(setting: str, layers: list[Any]) -> None:
+def is_modular(pipeline: Pipeline) -> bool:
+    return hasattr(type(pipeline), "load_components")
+
+
+def end_call(pipeline: Pipeline) -> None:
+    """What a call does last, and one that was abandoned has not: it empties the step caches and ends an offload."""
+    if not is_modular(pipeline):  # That one does so in any case.
+        pipeline.maybe_free_model_hooks()
+
+
+def require_plain_linears(setting: str, layers: list[Any], own_loras: bool) -> None:
     """A technique that reads a layer's weights would leave out whatever else the layer does."""
     from torch import nn
 
-    if odd := [layer for layer in layers if type(layer) is not nn.Linear]:
+    from vidbench.layers.unpacking import is_packed
+
+    # Those are unpacked first. A run's own LoRAs stay apart only on such layers, and are merged then.
+    packed = [layer for layer in layers if is_packed(getattr(layer, "base_layer", layer) if own_loras else layer)]
+    if odd := [layer for layer in layers if type(layer) is not nn.Linear and layer not in packed]:
         raise Refusal(
             f"{setting} needs plain linear layers, and this pipeline has {type(odd[0]).__module__}."
             f"{type(odd[0]).__name__}. For a LoRA, call fuse_lora() and unload_lora_weights() first."

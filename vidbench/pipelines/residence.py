@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from vidbench.pipelines.parts import Pipeline, is_encoder, models_of
+from vidbench.pipelines.parts import Pipeline, is_encoder, is_modular, models_of
 from vidbench.settings.catalogue import Model
 from vidbench.settings.schema import Settings
 
@@ -16,16 +16,30 @@ from vidbench.settings.schema import Settings
 def move_to_device(
     pipeline: Pipeline, settings: Settings, model: Model, device: torch.device, decodes: bool = True
 ) -> None:
-    needs_vae = decodes or model.uses_image(settings) or model.control
+    needs_vae = decodes or model.uses_image(settings) or model.control or not model.traits.plain_loop
+    pin_execution_device(pipeline, device)
     for name, part in models_of(pipeline).items():
         stays = (is_encoder(name) and settings.offload_encoders) or (name == "vae" and not needs_vae)
         nn.Module.to(part, "cpu" if stays else device)
 
 
+def pin_execution_device(pipeline: Pipeline, device: torch.device) -> None:
+    """A modular pipeline runs wherever its first model is, and that may be an encoder that rests on the host."""
+    if is_modular(pipeline):
+        stock = type(pipeline)
+        pipeline.__class__ = type(
+            stock.__name__, (stock,), {"_execution_device": device, "__module__": stock.__module__}
+        )
+
+
 def fetch_while_running(model: nn.Module, device: torch.device) -> ExitStack:
     """Until the result is closed. The host keeps its copy, so that nothing needs to be copied back."""
     hooks = fetch_each_block(model, device)
-    _fetch_around(model, tensors_outside_blocks(model), device, hooks)
+    # Some pipelines call the body of a language model, and leave its head out.
+    body = getattr(model, "base_model", model)
+    inside = set(map(id, _tensors([body])))
+    _fetch_around(body, tensors_outside_blocks(body), device, hooks)
+    _fetch_around(model, [one for one in tensors_outside_blocks(model) if id(one) not in inside], device, hooks)
 
     def move_inputs(_: nn.Module, args: Any, kwargs: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: tensor.to(device), (args, kwargs))

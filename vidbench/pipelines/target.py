@@ -10,6 +10,7 @@ from vidbench.attention.mesh import Mesh
 from vidbench.errors import Refusal
 from vidbench.families import FAMILIES, KNOWN_FAMILIES
 from vidbench.families.base import Family, KnownFamily
+from vidbench.layers.unpacking import is_packed, merge_adapters, unpack_linears
 from vidbench.pipelines.calls import Calls
 from vidbench.pipelines.parts import Pipeline, Transformer, transformers_of
 from vidbench.pipelines.residence import move_to_device
@@ -39,6 +40,8 @@ class Target:
         self.calls = Calls()
         self._steps: dict[Stage, list[Callable[[], None]]] = {stage: [] for stage in Stage}
         self._techniques = techniques_on(settings)
+        if any(technique.reads_weights for technique in self._techniques):
+            self.at(Stage.SWITCHES, self._unpack_weights)
         for technique in self._techniques:
             if technique.part == "decoder" and not hasattr(pipeline.vae, "decoder"):
                 raise Refusal(f"{type(pipeline.vae).__name__} has no module named decoder for the vae settings.")
@@ -58,6 +61,13 @@ class Target:
     @property
     def known_family(self) -> KnownFamily:
         return KNOWN_FAMILIES[self.model.family]
+
+    def _unpack_weights(self) -> None:
+        for transformer in self.transformers:
+            if any(map(is_packed, transformer.modules())):
+                unpack_linears(transformer)
+                if self.settings.has_loras:
+                    merge_adapters(transformer)
 
     def at(self, stage: Stage, step: Callable[[], None]) -> None:
         """For a technique that also acts at a later stage than its own."""

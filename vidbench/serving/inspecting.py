@@ -4,12 +4,14 @@ import inspect
 from collections import Counter
 
 import torch
-from diffusers import DiffusionPipeline
+from diffusers import DiffusionPipeline, ModularPipeline
 from torch import nn
 
 from vidbench.errors import Refusal
 from vidbench.families import family_of_class
 from vidbench.families.base import GENERIC
+from vidbench.layers.unpacking import is_packed
+from vidbench.pipelines.abilities import traits_of
 from vidbench.pipelines.calls import calls_of
 from vidbench.pipelines.parts import Pipeline, models_of, transformers_of
 from vidbench.settings.catalogue import ANY_SHAPE, Component, Miniature, Model
@@ -18,17 +20,19 @@ _MARK = "_changed_by_vidbench"
 
 
 def describe(pipeline: Pipeline) -> Model:
-    if not isinstance(pipeline, DiffusionPipeline):
+    if not isinstance(pipeline, DiffusionPipeline | ModularPipeline):
         raise Refusal(f"vidbench.apply takes a diffusers pipeline, not a {type(pipeline).__name__}.")
     title = type(pipeline).__name__
     if not transformers_of(pipeline) or getattr(pipeline, "vae", None) is None:
         raise Refusal(f"This {title} lacks a transformer or a VAE, so there is no video to speed up.")
     families = (family_of_class(one.__name__).name for one in type(pipeline).__mro__)
+    family = next((name for name in families if name != GENERIC), GENERIC)
     image = inspect.signature(pipeline.__call__).parameters.get("image")
     return Model(
         model_id=title,
         title=title,
-        family=next((name for name in families if name != GENERIC), GENERIC),
+        family=family,
+        found_traits=traits_of(type(pipeline), type(transformers_of(pipeline)[0])) if family == GENERIC else None,
         pipeline=Component(title, dict(pipeline.config)),
         components={name: _component(part) for name, part in models_of(pipeline).items()},
         defaults={},
@@ -51,6 +55,8 @@ def dtype_of(pipeline: Pipeline) -> str:
     sizes: Counter[torch.dtype] = Counter()
     for weight in transformers_of(pipeline)[0].parameters():
         sizes[weight.dtype] += weight.numel()
+    if packed := [layer for layer in transformers_of(pipeline)[0].modules() if is_packed(layer)]:
+        sizes = Counter([packed[0].compute_dtype])
     dtype = str(sizes.most_common(1)[0][0]).removeprefix("torch.")
     if dtype not in ("bfloat16", "float16", "float32"):
         raise Refusal(f"The transformer's weights are {dtype}. Load it in bfloat16, float16 or float32.")

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from vidbench.attention.mesh import Mesh, join_mesh
 from vidbench.errors import Refusal
 from vidbench.pipelines.parts import Pipeline, transformers_of
 from vidbench.settings.schema import Settings
 
+_NOISE_AND_PROMPT = ("hidden_states", "encoder_hidden_states", "vision_tokens", "input_ids")
 _SAMPLED_VALUES = 4096
 # Far above what rounding does to an encoder's output, and far below another seed or prompt.
 _SAME_WITHIN = 0.02
@@ -44,7 +46,8 @@ def requiring_the_same_request(mesh: Mesh, pipeline: Pipeline) -> Iterator[None]
         passes += 1
         if passes > 2 or args:  # The second may have the negative prompt.
             return
-        samples = torch.stack([_sample(arguments[name]) for name in ("hidden_states", "encoder_hidden_states")])[None]
+        given = tree_leaves([arguments.get(name) for name in _NOISE_AND_PROMPT])
+        samples = torch.stack([_sample(one) for one in given if isinstance(one, Tensor)])[None]
         for group in (mesh.everyone, mesh.guidance):
             samples = group.gather(samples, 0, [len(samples)] * group.size) if group.size > 1 else samples
         if ((samples - samples[0]).norm(dim=2) > _SAME_WITHIN * samples[0].norm(dim=1)).any():

@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from vidbench.families import FAMILIES
 from vidbench.families.base import GENERIC, Traits
 from vidbench.home import SHIPPED_PRESETS
+from vidbench.pipelines.parts import DENOISERS
 from vidbench.settings.schema import Settings
 
 
 class Component(msgspec.Struct, frozen=True):
-    """A diffusers class and the arguments that build it."""
+    """A class and the arguments that build it. `library` is as model_index.json has it, where that matters."""
 
     class_name: str
     config: dict[str, Any]
     parameters: int | None = None
+    library: str = "diffusers"
 
 
 class ShapeRule(msgspec.Struct, frozen=True):
@@ -27,6 +29,8 @@ class ShapeRule(msgspec.Struct, frozen=True):
     pixels_multiple: int
     pixels_per_token: int
     frames_per_token: int
+    frames_offset: int = 1
+    frames_range: tuple[int, int] | None = None
 
 
 ANY_SHAPE = ShapeRule(frames_multiple=1, pixels_multiple=1, pixels_per_token=1, frames_per_token=1)
@@ -53,10 +57,17 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     image: Literal["none", "optional", "required"] = "none"
     control: bool = False
     in_catalogue: bool = True
-    # For a pipeline of no known family: the settings that its call takes, each with its name there.
+    # The settings that its call takes, each with its name there. None where it takes the usual ones.
     arguments: dict[str, str] | None = None
     # transformers' classes.
     encoders: dict[str, Component] = {}
+    # Its tokenizers and image processors. The catalogue lists those that do not follow from the encoders.
+    preprocessors: dict[str, Component] = {}
+    has_safety_checker: bool = False
+    # Of a pipeline of no known family.
+    found_traits: Traits | None = None
+    # For `scheduler` and `flow_shift`: what to change in the configuration of the checkpoint's scheduler.
+    scheduler_changes: dict[str, Any] = {}
     # It differs from every model in the catalogue, so its defaults are from its own files and pipeline.
     is_sibling: bool = False
     # Of a folder: the variant to load, and the values in each component's files.
@@ -66,11 +77,15 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def transformer(self) -> Component:
         """The first of them. Wan A14B may come with only its second."""
-        return self.components.get("transformer") or self.components["transformer_2"]
+        return next(self.components[name] for name in DENOISERS if name in self.components)
 
     @property
     def traits(self) -> Traits:
-        return FAMILIES[self.family].traits
+        return self.found_traits or FAMILIES[self.family].traits
+
+    @property
+    def is_modular(self) -> bool:
+        return self.pipeline.class_name.endswith("ModularPipeline")
 
     @property
     def has_two_transformers(self) -> bool:
@@ -92,7 +107,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     def makes_up_inputs(self, settings: Settings) -> bool:
         """Whether the text and image encoders are left out, and their output is synthetic."""
         is_left_out = settings.weights == "random" and not settings.random_encoders
-        return is_left_out or (settings.scope in ("forward", "attention") and self.family != GENERIC)
+        return self.family != GENERIC and (is_left_out or settings.scope in ("forward", "attention"))
 
     def vae_dtype(self, settings: Settings) -> str:
         """The precision in which stock diffusers runs the VAE."""
@@ -102,8 +117,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         return self.vae_dtype(settings) if settings.vae_dtype == "stock" else settings.vae_dtype
 
     @property
-    def heads(self) -> int:
-        return int(self.transformer.config["num_attention_heads"])
+    def heads(self) -> int | None:
+        return self.transformer.config.get("num_attention_heads")
 
     @property
     def head_size(self) -> int | None:
@@ -117,7 +132,10 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     def miniature(self) -> "Model":
         def shrunk(parts: dict[str, Component]) -> dict[str, Component]:
             configs = self.tiny.configs | {"transformer_2": self.tiny.configs["transformer"]}
-            return {name: Component(one.class_name, one.config | configs.get(name, {})) for name, one in parts.items()}
+            return {
+                name: replace(one, config=one.config | configs.get(name, {}), parameters=None)
+                for name, one in parts.items()
+            }
 
         return replace(self, components=shrunk(self.components), encoders=shrunk(self.encoders), stored={})
 

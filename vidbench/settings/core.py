@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from vidbench.families import KNOWN_FAMILIES
 from vidbench.settings.declaring import EXTENSION, MEASUREMENT, PARALLEL, SOURCE, WORKLOAD, Agreement, Role, about
+from vidbench.settings.loras import MOST_LORAS
 
 MAX_STEPS = 10_000
 _FAMILIES = ", ".join(family.title for family in KNOWN_FAMILIES.values())
@@ -60,6 +61,32 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     control_mask: Annotated[
         str, _sets_the_video("Video or picture, white where VACE makes the video anew.", form="file")
     ] = ""
+    batch_size: Annotated[int, _sets_the_work("Videos made by one call, each from other noise.", ge=1, le=64)] = 1
+    lora: Annotated[
+        tuple[str, ...],
+        _sets_the_video(
+            "LoRAs, each a file or a hub repository, with an optional strength as in `file:0.8`.",
+            form="loras",
+            max_length=MOST_LORAS,
+        ),
+    ] = ()
+    lora_2: Annotated[
+        tuple[str, ...],
+        _sets_the_video("LoRAs for Wan A14B's second transformer.", form="loras", max_length=MOST_LORAS),
+    ] = ()
+    scheduler: Annotated[
+        str, _sets_the_video("Another of diffusers' schedulers, by its class, made from the checkpoint's config.")
+    ] = ""
+    flow_shift: Annotated[
+        float, _sets_the_video("Shift of a flow-matching schedule. 0 keeps the checkpoint's.", ge=0, le=1_000)
+    ] = 0.0
+    pipeline_args: Annotated[
+        dict[str, Any], _sets_the_work("Further arguments of the pipeline's call, as `name=value`.", form="arguments")
+    ] = {}
+    safety_checker: Annotated[
+        bool,
+        _sets_the_precision("Run the safety checker of published weights that have one. Their licence may demand it."),
+    ] = True
 
     weights: Annotated[
         Literal["pretrained", "random"],
@@ -76,6 +103,15 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         _sets_the_precision(
             "Which weight files to load, such as `fp16`. Empty takes the plain ones, or the only ones.", SOURCE
         ),
+    ] = ""
+    transformer_file: Annotated[
+        str,
+        _sets_the_video(
+            "A `.safetensors` or `.gguf` file in place of the checkpoint's transformer.", SOURCE, form="file"
+        ),
+    ] = ""
+    transformer_2_file: Annotated[
+        str, _sets_the_video("The same for Wan A14B's second transformer.", SOURCE, form="file")
     ] = ""
     size: Annotated[
         Literal["auto", "full", "tiny"],

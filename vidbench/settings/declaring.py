@@ -1,6 +1,7 @@
 """The words in which a setting is declared."""
 
 import inspect
+import json
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,8 +41,8 @@ class Agreement(IntEnum):
     TIMES = 3
 
 
-# Text that names a file, an amount of memory or a user's function is read as such.
-Form = Literal["file", "size", "code"]
+# What a setting names, where it is read as such.
+Form = Literal["file", "size", "code", "loras", "arguments"]
 
 
 def about(
@@ -111,8 +112,12 @@ def as_text(value: Any) -> str:
     """A value as it would be typed after its flag."""
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, dict) and not all(isinstance(one, str) for one in value.values()):
+        return json.dumps(value, ensure_ascii=False)
     if isinstance(value, dict):
         return shlex.join(f"{name}={text}" for name, text in value.items())
+    if isinstance(value, list | tuple) and all(isinstance(one, str) for one in value):
+        return shlex.join(value)
     if isinstance(value, list | tuple):
         return ",".join(map(as_text, value))
     return str(value)

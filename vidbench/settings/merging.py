@@ -26,7 +26,7 @@ def is_own_kernel(name: str, value: Any) -> bool:
 
 
 def merge(layers: Sequence[Values]) -> Values:
-    """Later layers win. One that turns a feature off also drops the options that it inherited for that feature."""
+    """Later layers win, in a table name by name. One that turns a feature off drops the options inherited for it."""
     merged: Values = {}
     for layer in layers:
         for name, is_off, dependents in DEPENDENT_SETTINGS:
@@ -34,8 +34,8 @@ def merge(layers: Sequence[Values]) -> Values:
                 merged = {
                     key: value for key, value in merged.items() if key not in dependents or is_own_kernel(key, value)
                 }
-        variables = merged.get("env", {}) | layer.get("env", {})
-        merged |= layer | ({"env": variables} if variables else {})
+        tables = {name: merged.get(name, {}) | layer.get(name, {}) for name in ("env", "pipeline_args")}
+        merged |= layer | {name: table for name, table in tables.items() if table}
     return merged
 
 

@@ -26,6 +26,8 @@ DECODER_OPTIONS = tuple(one.name for cls in ALL_TECHNIQUES if cls.part == "decod
 FILE_SETTINGS = tuple(name for name, setting in SETTINGS.items() if setting.form == "file")
 SIZE_SETTINGS = tuple(name for name, setting in SETTINGS.items() if setting.form == "size")
 CODE_SETTINGS = tuple(name for name, setting in SETTINGS.items() if setting.form == "code")
+LORA_SETTINGS = {"lora": "transformer", "lora_2": "transformer_2"}
+TRANSFORMER_FILES = {"transformer_file": "transformer", "transformer_2_file": "transformer_2"}
 
 if TYPE_CHECKING:
     from vidbench.techniques.attention_provider import AttentionProvider
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from vidbench.techniques.plugin import Plugin
     from vidbench.techniques.quantize import Quantize
     from vidbench.techniques.share_first_attention import ShareFirstAttention
+    from vidbench.techniques.tf32 import Tf32
     from vidbench.techniques.trim_text import TrimText
     from vidbench.techniques.vae_budget import VaeBudget
     from vidbench.techniques.vae_compile import VaeCompile
@@ -60,6 +63,7 @@ if TYPE_CHECKING:
         Plugin,
         Quantize,
         ShareFirstAttention,
+        Tf32,
         TrimText,
         VaeBudget,
         VaeCompile,
@@ -83,7 +87,9 @@ class Settings(_Declared, frozen=True):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Unchecked, for values that need not be this version's or be complete. What has no default is None."""
-        return cls(**{name: values.get(name, setting.default) for name, setting in SETTINGS.items()})
+        found: dict[str, Any] = {name: values.get(name, setting.default) for name, setting in SETTINGS.items()}
+        found |= {name: tuple(found[name]) for name in LORA_SETTINGS}
+        return cls(**found)
 
     @property
     def token_shares(self) -> int:
@@ -105,6 +111,15 @@ class Settings(_Declared, frozen=True):
     @property
     def changes_decoder(self) -> bool:
         return any(getattr(self, name) != DEFAULTS[name] for name in DECODER_OPTIONS)
+
+    @property
+    def has_loras(self) -> bool:
+        return bool(self.lora or self.lora_2)
+
+    @property
+    def transformer_files(self) -> dict[str, str]:
+        """By the component that each replaces."""
+        return {part: getattr(self, name) for name, part in TRANSFORMER_FILES.items() if getattr(self, name)}
 
     @property
     def has_own_code(self) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from vidbench.home import SHIPPED_PRESETS
 from vidbench.settings.merging import merge
 from vidbench.settings.presets import load_preset, preset_files, toml_files
-from vidbench.settings.schema import DEFAULTS, TECHNIQUES, Settings
+from vidbench.settings.schema import DEFAULTS, LORA_SETTINGS, TECHNIQUES, TRANSFORMER_FILES, Settings
 from vidbench.settings.values import Values, canonical
 
 _LINE_CHARACTERS = 76
+_OF_THE_RECIPE = (*LORA_SETTINGS, *TRANSFORMER_FILES, "scheduler", "flow_shift")
 
 
 def apply_snippet(settings: Settings, preset: str = "", caution: str = "") -> str:
@@ -41,6 +42,8 @@ def _literal(value: object) -> str:
 def _remarks(settings: Settings) -> Iterator[str]:
     if settings.world_size > 1:
         yield f"Under torchrun with {settings.world_size} ranks. Each must get the same arguments and seed."
+    if recipe := [name for name in _OF_THE_RECIPE if getattr(settings, name)]:
+        yield f"Measured with {', '.join(recipe)}. Give those to the pipeline first, with any LoRA fused."
     if settings.env:
         yield f"Measured with {', '.join(map(_literal, settings.env))} set in the environment."
 

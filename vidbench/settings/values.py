@@ -1,9 +1,13 @@
 """Turns values as people type them, in a file or on the command line, into the values of the schema."""
 
+import json
+import os
 import re
 import shlex
 import shutil
+import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +15,8 @@ import msgspec
 
 from vidbench.errors import Refusal, nearest
 from vidbench.settings.declaring import Setting, as_text, is_function
-from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, SETTINGS, SIZE_SETTINGS
+from vidbench.settings.loras import read_lora, split_loras
+from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, LORA_SETTINGS, SETTINGS, SIZE_SETTINGS
 from vidbench.settings.sizes import size_in_bytes
 
 Values = dict[str, Any]
@@ -51,7 +56,8 @@ def headless_command(preset: str, overrides: Mapping[str, Any]) -> str:
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in settings.items():
-        text = as_text(value)
+        # As `name=value`, a text that looks like a number would come back as one.
+        text = json.dumps(value, ensure_ascii=False) if name == "pipeline_args" else as_text(value)
         words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
     return words
 
@@ -72,7 +78,11 @@ def _convert(setting: Setting, value: Any) -> Any:
         return _size(str(value))
     if setting.choices:
         return _choose(setting.choices, str(value))
-    if setting.kind is tuple and not isinstance(value, list | tuple):
+    if setting.form == "loras":
+        value = split_loras(value) if isinstance(value, str) else value
+    elif setting.form == "arguments":
+        value = _arguments(value)
+    elif setting.kind is tuple and not isinstance(value, list | tuple):
         value = "auto" if canonical(str(value)) == "auto" else str(value).replace(",", " ").split()
     elif setting.kind is dict:
         value = _variables(value)
@@ -110,10 +120,53 @@ def _variables(value: Any) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+def _arguments(value: Any) -> Any:
+    """A table, or as text JSON, an inline TOML table, or `name=value` pairs."""
+    if isinstance(value, list):
+        return {name: one for typed in value for name, one in _arguments(typed).items()}
+    if isinstance(value, str):
+        table = _literal(value)
+        if not isinstance(table, dict):
+            pairs = [value] if value.count("=") == 1 else shlex.split(value)
+            if value.lstrip().startswith("{") or not all("=" in pair for pair in pairs):
+                raise ValueError("Use a table, or name=value.")
+            table = {name.strip(): _literal(text) for name, text in (pair.split("=", 1) for pair in pairs)}
+        value = table
+    try:
+        if not isinstance(value, dict) or tomllib.loads(msgspec.toml.encode(value).decode()) != json.loads(
+            json.dumps(value)
+        ):
+            raise TypeError
+    except (TypeError, ValueError):
+        raise ValueError("Use a table of numbers, text, true, false and lists of those.") from None
+    return value
+
+
+def _literal(typed: str) -> Any:
+    """Text that is no number, switch, list or table stays text."""
+    word = typed.strip()
+    with suppress(ValueError):
+        return json.loads(word.lower() if word in ("True", "False") else word)
+    with suppress(ValueError):
+        return tomllib.loads(f"value = {word}")["value"]
+    return typed
+
+
+def _find_lora(typed: str, folder: Path) -> str:
+    """What is no file here, and has the form of a hub's name, is left for the hub."""
+    lora = read_lora(typed)
+    names_a_file = lora.source.endswith((".safetensors", ".pt", ".bin", ".ckpt"))
+    is_a_path = lora.source.startswith(("/", "~", ".")) or lora.source.count("/") < 1 + names_a_file
+    path = _find(lora.source, folder, lambda path: Path(os.path.normpath(path.absolute())))
+    return str(lora._replace(source=str(path)) if is_a_path or path.exists() else lora)
+
+
 def _locate(name: str, value: Any, folder: Path) -> Any:
     """Makes paths absolute, so that a run's settings mean the same from any folder."""
     if name in _PATH_SETTINGS and value:
         return str(_find(value, folder))
+    if name in LORA_SETTINGS:
+        return tuple(_find_lora(typed, folder) for typed in value if typed.strip())
     if name == "model_id" and (_find(value, folder).exists() or value.startswith(("/", "~", "."))):
         return str(_find(value, folder))
     if name == "python" and value:

@@ -1,8 +1,9 @@
-"""Computes attention with a chosen kernel, through vidbench's own processors."""
+"""Computes attention with a chosen kernel, through vidbench's own processors or from inside diffusers'."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from vidbench.attention.choice import GPU_KERNELS, is_sage_1
@@ -35,7 +36,6 @@ class AttentionProvider(Technique):
     ] = "stock"
 
     stage = Stage.KERNELS
-    needs_family = True
     tuning = (
         fast("kernel", attention_provider="auto"),
         Option("fp8_attention", Purpose.QUANTISES, {"attention_provider": "fa3_fp8"}),
@@ -70,12 +70,27 @@ class AttentionProvider(Technique):
         from vidbench.attention.layer import Attention
         from vidbench.attention.providers import load_provider
 
-        for processor in [type(one) for model in target.transformers for one in model.attn_processors.values()]:
+        replaced = target.transformers if target.family.has_own_processors else []
+        for processor in [type(one) for model in replaced for one in model.attn_processors.values()]:
             if not processor.__module__.startswith("diffusers."):
                 raise Refusal(f"These settings would replace your attention processor, {processor.__name__}.")
         target.attention = Attention(load_provider(self.attention_provider, target.kernel_module), target.token_mesh)
 
     def apply(self, target: Target) -> None:
+        import torch
+
+        from vidbench.attention.routing import Router
+
         assert target.attention is not None
+        if target.family.has_own_processors:
+            for transformer in target.transformers:
+                target.family.set_attention(transformer, target.attention, self.settings)
+            return
+        router = Router(target.attention, getattr(torch, self.settings.dtype))
         for transformer in target.transformers:
-            target.known_family.set_attention(transformer, target.attention, self.settings)
+            target.family.prepare_for_routing(transformer)
+            router.serve(transformer)
+            if self.settings.compile_scope == "model":
+                target.at(Stage.CACHING, partial(router.serve, transformer))
+            if target.token_mesh:
+                target.family.mark_split_attentions(transformer, router)

@@ -109,6 +109,8 @@ class Technique:
     needs_family: ClassVar[bool] = False
     # It leaves out so much of stock's arithmetic that a run may seem to beat the card's peak.
     skips_work: ClassVar[bool] = False
+    # It needs them as plain numbers, so packed ones are unpacked first.
+    reads_weights: ClassVar[bool] = False
     dependencies: ClassVar[tuple[Dependency, ...]] = ()
     tuning: ClassVar[tuple[Option, ...]] = ()
 

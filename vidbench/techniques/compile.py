@@ -86,6 +86,7 @@ class Compile(Technique):
             options |= _TUNING_FLAGS
         for transformer in target.transformers:
             modules = target.family.blocks(transformer) if self.compile_scope == "blocks" else [transformer]
+            target.family.prepare_for_compiling(transformer)
             if self.settings.share_first_attention and self.compile_scope == "blocks":
                 _give_own_frame(modules[0])
             # Compiling `forward`, and not the module, leaves hooks outside. The first block's would need a graph.

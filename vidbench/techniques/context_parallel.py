@@ -19,7 +19,6 @@ class ContextParallel(Technique):
     ulysses_degree: Annotated[int, about(PARALLEL, "Ranks that trade tokens for heads.", ge=1, le=MAX_RANKS)] = 1
 
     stage = Stage.KERNELS
-    needs_family = True
 
     @property
     def is_on(self) -> bool:
@@ -29,7 +28,12 @@ class ContextParallel(Technique):
         return True
 
     def refuse_model(self, model: Model) -> None:
-        if self.ulysses_degree > model.heads:
+        if not model.traits.splits_tokens:
+            raise Refusal(
+                f"The model of {model.pipeline.class_name} declares no plan for sharing its tokens out over ranks. "
+                "Use --ulysses_degree 1 --ring_degree 1."
+            )
+        if model.heads and self.ulysses_degree > model.heads:
             raise Refusal(
                 f"Ulysses gives each rank at least one head, and this model has {model.heads}. "
                 f"Use a ulysses_degree of {model.heads} or less, and ring_degree for the rest."
@@ -49,4 +53,4 @@ class ContextParallel(Technique):
     def apply(self, target: Target) -> None:
         assert target.token_mesh is not None
         for transformer in target.transformers:
-            target.known_family.split_tokens(transformer, target.token_mesh)
+            target.family.split_tokens(transformer, target.token_mesh)

@@ -20,6 +20,7 @@ class FuseGelu(Technique):
 
     stage = Stage.KERNELS
     needs_family = True
+    reads_weights = True
     tuning = (fast("fusion", fuse_gelu=True),)
 
     def stand_ins(self) -> dict[str, Any]:
@@ -29,9 +30,9 @@ class FuseGelu(Technique):
         from diffusers.models.activations import GELU
 
         for activation, *_ in _feed_forwards(target):
-            if not isinstance(activation, GELU) or activation.approximate != "tanh" or activation.proj.bias is None:
-                raise Refusal("fuse_gelu needs the tanh form of GELU after a layer with a bias. Use --fuse_gelu false.")
-            require_plain_linears("fuse_gelu", [activation.proj])
+            if not isinstance(activation, GELU) or activation.approximate != "tanh":
+                raise Refusal("fuse_gelu needs the tanh form of GELU. Use --fuse_gelu false.")
+            require_plain_linears("fuse_gelu", [activation.proj], self.settings.has_loras)
 
     def apply(self, target: Target) -> None:
         from vidbench.layers.fp8_linear import Fp8Linear

@@ -23,11 +23,12 @@ class FuseQkv(Technique):
 
     stage = Stage.LAYERS
     needs_family = True
+    reads_weights = True
     tuning = (fast("less_work", fuse_qkv=True),)
 
     def prepare(self, target: Target) -> None:
         for attention, names in _groups(target):
-            require_plain_linears("fuse_qkv", [getattr(attention, name) for name in names])
+            require_plain_linears("fuse_qkv", [getattr(attention, name) for name in names], self.settings.has_loras)
 
     def apply(self, target: Target) -> None:
         from vidbench.layers.fused_projections import fuse_group

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from vidbench.errors import Refusal
 from vidbench.pipelines.calls import Calls, is_a_pipelines_call
 from vidbench.pipelines.parts import Pipeline, Transformer
-from vidbench.pipelines.patching import patched
+from vidbench.pipelines.schedulers import intercepting_updates
 from vidbench.settings.declaring import PARALLEL, Dependency, about
 from vidbench.techniques.base import Option, Purpose, Stage, Technique, fast, idle
 
@@ -43,6 +43,10 @@ class Guidance(Technique):
         fast("less_work", guidance="batched"),
         Option("unbatched", Purpose.SAVES_MEMORY, {"guidance": "stock"}, rank=2, frees=("denoise",)),
     )
+
+    def refuse_model(self, model: Model) -> None:
+        if self.guidance not in model.traits.guidance_modes:
+            raise Refusal(f"{model.title} has no two passes that could run as {self.guidance}. Use --guidance stock.")
 
     def notices(self, model: Model) -> Iterator[str]:
         if self.guidance == "batched" and model.traits.batches_guidance:
@@ -135,16 +139,13 @@ def _pair_calls(transformer: Transformer, target: Target, run_both: RunBoth) -> 
 
     @contextmanager
     def leaving_none_deferred(pipeline: Pipeline) -> Iterator[None]:
-        step = pipeline.scheduler.step
-
-        @wraps(step)  # Some pipelines read the signature.
-        def step_if_filled(*args: Any, **kwargs: Any) -> Any:
+        def step_if_filled(scheduler: Any, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             if deferred:
                 raise RuntimeError("Something called the transformer beside the guidance passes. Use guidance stock.")
             return step(*args, **kwargs)
 
         try:
-            with patched(pipeline.scheduler, "step", step_if_filled):
+            with intercepting_updates(pipeline, step_if_filled):
                 yield
         finally:
             deferred.clear()

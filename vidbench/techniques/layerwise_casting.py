@@ -17,6 +17,7 @@ class LayerwiseCasting(Technique):
     layerwise_casting: Annotated[bool, about(MEMORY, "Store weights in FP8, and compute in `dtype`. Lossy.")] = False
 
     stage = Stage.PRECISION
+    reads_weights = True
 
     def loss(self, model: Model | None) -> Loss:
         return Loss("layerwise_casting", output=0.3, attention=0.5)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from vidbench.errors import Refusal
-from vidbench.pipelines.parts import other_models_of
+from vidbench.pipelines.parts import is_encoder, other_models_of
 from vidbench.settings.declaring import MEMORY, Dependency, about
 from vidbench.techniques.base import Option, Purpose, Stage, Technique
 from vidbench.techniques.cudagraph import refuse_graphs
 
 if TYPE_CHECKING:
     from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
 
 
 class Offload(Technique):
@@ -51,6 +52,10 @@ class Offload(Technique):
         if self.offload == "model" and settings.scope == "forward":
             raise Refusal("offload = model swaps whole models, and scope = forward runs only one. Use --offload block.")
 
+    def refuse_model(self, model: Model) -> None:
+        if self.offload == "model" and model.is_modular:
+            raise Refusal("A modular pipeline has no offload by the model. Use --offload_encoders, or --offload block.")
+
     def apply(self, target: Target) -> None:
         from diffusers.hooks import apply_group_offloading
 
@@ -69,7 +74,7 @@ class Offload(Technique):
             )
         for name, model in other_models_of(pipeline).items():
             # A VAE is small and is called once a frame or tile. An encoder nests its blocks too deep to go by block.
-            if name == "vae" or self.settings.scope == "forward":
+            if not is_encoder(name) or self.settings.scope == "forward":
                 model.to(device)
             else:
                 apply_group_offloading(model, onload_device=device, offload_type="leaf_level")

@@ -27,10 +27,10 @@ class Plugin(Technique):
         self._function = load_function("plugin", self.plugin)
 
     def apply(self, target: Target) -> None:
-        from diffusers import DiffusionPipeline
+        from diffusers import DiffusionPipeline, ModularPipeline
 
         returned = self._function(target.pipeline)
-        if returned is not None and not isinstance(returned, DiffusionPipeline):
+        if returned is not None and not isinstance(returned, DiffusionPipeline | ModularPipeline):
             raise TypeError(f"The plugin must return a pipeline or None, and it returned a {type(returned).__name__}.")
         target.pipeline = target.pipeline if returned is None else returned
 

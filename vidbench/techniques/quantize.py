@@ -5,6 +5,7 @@ torchao has the same recipe, but cannot take input that another kernel has quant
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from vidbench.errors import Refusal
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 _ALIGNMENT = 16
+# These see one row a sample or give a few values, so they have no time to save, and their error reaches every token.
+_SPARED = re.compile("norm|adaln|modulation|time_emb|gate_logits|lora_[AB]")
 
 
 class Quantize(Technique):
@@ -28,6 +31,7 @@ class Quantize(Technique):
     ] = "none"
 
     stage = Stage.WEIGHTS
+    reads_weights = True
     tuning = (Option("fp8", Purpose.QUANTISES, {"quantize": "fp8"}, rank=1),)
 
     def loss(self, model: Model | None) -> Loss:
@@ -46,11 +50,10 @@ class Quantize(Technique):
             raise Refusal(f"FP8 products that are scaled by row give bfloat16, not {dtype}. Use --dtype bfloat16.")
 
     def prepare(self, target: Target) -> None:
-        for block, name in _layers(target):
-            sides = block.get_parameter(f"{name}.weight").shape
-            if any(side % _ALIGNMENT for side in sides):
-                shape = " × ".join(map(str, sides))
-                raise Refusal(f"FP8 products need sides that divide by {_ALIGNMENT}, and {name} is {shape}.")
+        if not _layers(target):
+            raise Refusal(
+                f"FP8 products need sides that divide by {_ALIGNMENT}, and no layer of these blocks has them."
+            )
 
     def apply(self, target: Target) -> None:
         from vidbench.layers.fp8_linear import Fp8Linear
@@ -63,13 +66,20 @@ class Quantize(Technique):
 
 def _layers(target: Target) -> list[tuple[nn.Module, str]]:
     """By name, so that each is freed as soon as it has been replaced."""
-    from torch.nn import Linear
+    import torch
 
+    from vidbench.layers.unpacking import is_packed
+
+    dtype = getattr(torch, target.settings.dtype)
     return [
         (block, name)
         for transformer in target.transformers
         for block in target.family.blocks(transformer)
         for name, layer in block.named_modules()
-        # A norm's own layer sees one row a sample, so it has no time to save, and its error reaches every token.
-        if type(layer) is Linear and "norm" not in name
+        if is_packed(layer) or (type(layer) is torch.nn.Linear and layer.weight.dtype == dtype)
+        if not _SPARED.search(name) and not any(side % _ALIGNMENT for side in _sides(layer))
     ]
+
+
+def _sides(layer: Any) -> tuple[int, int]:
+    return layer.in_features, layer.out_features

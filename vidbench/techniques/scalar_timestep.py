@@ -1,17 +1,19 @@
-"""Wan 5B's pipeline gives each token a timestep. Without an image they are all equal, and one does for all."""
+"""Wan 5B and Cosmos3 give each token a timestep. Without an image they are all equal, and one does for all."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from vidbench.errors import Refusal
-from vidbench.pipelines.parts import Pipeline
+from vidbench.pipelines.parts import Pipeline, Transformer
 from vidbench.settings.declaring import ATTENTION, about
 from vidbench.techniques.base import Stage, Technique, fast, idle
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from vidbench.pipelines.target import Target
     from vidbench.settings.catalogue import Model
 
@@ -32,14 +34,28 @@ class ScalarTimestep(Technique):
             )
 
     def notices(self, model: Model) -> Iterator[str]:
-        if not model.pipeline.config.get("expand_timesteps"):
+        if not model.pipeline.config.get("expand_timesteps") and not model.traits.embeds_each_timestep:
             yield idle("scalar_timestep", f"{model.title} passes one timestep a sample already")
-        elif model.uses_image(self.settings):
+        elif model.uses_image(self.settings) and not model.traits.embeds_each_timestep:
             yield idle("scalar_timestep", "An image's tokens have a timestep of their own")
 
     def apply(self, target: Target) -> None:
         if target.pipeline.config.get("expand_timesteps") and not target.model.uses_image(self.settings):
             target.calls.around_each(_without_expanding)
+        if target.model.traits.embeds_each_timestep:
+            _embed_once(target.pipeline.transformer)
+
+
+def _embed_once(transformer: Transformer) -> None:
+    tokens = 0
+
+    def first_if_all_equal(_: Any, args: tuple[Tensor]) -> tuple[Tensor]:
+        nonlocal tokens
+        [timesteps], tokens = args, len(args[0])
+        return (timesteps[:1],) if (timesteps == timesteps[:1]).all() else args
+
+    transformer.time_proj.register_forward_pre_hook(first_if_all_equal)
+    transformer.time_embedder.register_forward_hook(lambda _, args, embedded: embedded.expand(tokens, -1))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from vidbench.errors import Refusal
-from vidbench.pipelines.parts import Pipeline
+from vidbench.pipelines.parts import Pipeline, end_call
 from vidbench.settings.declaring import MEMORY, Dependency, about
 from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # These decide from the activations which steps to skip. The others keep to a schedule, inside the blocks.
 DATA_DEPENDENT_CACHES = ("first_block", "sea")
 # TaylorSeer's own patterns miss modules named attn1 and attn2, and it then does nothing.
-_ATTENTION_MODULES = r"\w*blocks\.\d+\.attn\d?"
+_ATTENTION_MODULES = r"\w*blocks\.\d+\.(attn\d?|self_attention|cross_attention)"
 
 
 class StepCache(Technique):
@@ -32,7 +32,6 @@ class StepCache(Technique):
     ] = 0.0
 
     stage = Stage.CACHING
-    needs_family = True
     skips_work = True
     dependencies = (
         Dependency("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ("step_cache_threshold",)),
@@ -73,9 +72,11 @@ class StepCache(Technique):
             yield f"step_cache {self.step_cache} skips by the data, so with random weights its speed-up means nothing."
 
     def apply(self, target: Target) -> None:
-        target.known_family.prepare_for_caching()
+        target.family.prepare_for_caching()
         for transformer in target.transformers:
             transformer.enable_cache(self._config(target.pipeline))
+            if not any(hasattr(module, "_diffusers_hook") for module in list(transformer.modules())[1:]):
+                raise Refusal(f"step_cache {self.step_cache} found nothing to cache in {type(transformer).__name__}.")
         target.calls.around_each(_emptying_if_abandoned)
 
     def _config(self, pipeline: Pipeline) -> Any:
@@ -97,5 +98,5 @@ def _emptying_if_abandoned(pipeline: Pipeline) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        pipeline.maybe_free_model_hooks()
+        end_call(pipeline)
         raise

@@ -11,7 +11,8 @@ from runner.results.analysis.speedup import workload_difference
 from runner.results.store.result import Result
 from vidbench.families import family_named
 from vidbench.settings.declaring import Agreement
-from vidbench.settings.schema import SETTINGS
+from vidbench.settings.loras import read_lora
+from vidbench.settings.schema import LORA_SETTINGS, SETTINGS, TRANSFORMER_FILES
 
 _SSIM_WINDOW = 7
 
@@ -50,6 +51,12 @@ def _reasons_to_differ(baseline: Result, run: Result) -> list[str]:
             if setting.agreement is Agreement.OUTPUTS:
                 value = getattr(result.asked, name)
                 found[name] = Path(value).name if setting.form == "file" else value
+        # Many LoRAs and transformers have the same file name, and one file may have many.
+        hashes = result.environment.get("files", {})
+        found |= {name: hashes.get(name, found[name]) for name in TRANSFORMER_FILES}
+        for name in LORA_SETTINGS:
+            loras = map(read_lora, getattr(result.asked, name))
+            found[name] = [(hashes.get(f"{name} {at}", one.source), one.strength) for at, one in enumerate(loras, 1)]
         if not family_named(result.family).traits.reads_fps:
             del found["fps"]
         if result.asked.weights == "random":

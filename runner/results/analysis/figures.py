@@ -64,7 +64,7 @@ def _tflops(run: Result) -> float | None:
     flops = run.facts.flops_per_step
     if not flops or not run.denoise_s or any(loss.skips_steps for loss in losses_of(run.actual)):
         return None
-    return float(flops * run.asked.num_inference_steps / run.denoise_s / 1e12 / (len(run.cards) or 1))
+    return float(flops * run.facts.steps / run.denoise_s / 1e12 / (len(run.cards) or 1))
 
 
 def _share_of_peak(run: Result) -> float | None:
@@ -80,7 +80,11 @@ def _joules(run: Result) -> float | None:
     watts = [card.mean_power_w for card in run.gpus if card.mean_power_w is not None]
     if not run.total_s or run.projection or not watts or len(watts) < len(run.cards):
         return None
-    return sum(watts) * run.total_s if sum(run.repeat_s["total"]) >= _LEAST_ENERGY_WINDOW_S else None
+    return (
+        sum(watts) * run.total_s / run.asked.batch_size
+        if sum(run.repeat_s["total"]) >= _LEAST_ENERGY_WINDOW_S
+        else None
+    )
 
 
 def _decoder_psnr(run: Result) -> float | None:
@@ -93,7 +97,11 @@ def _worst_step_error(entry: Entry) -> float | None:
 
 
 def _gpu_seconds(run: Result) -> float | None:
-    return run.total_s * len(run.cards) if run.total_s and run.cards and not run.projection else None
+    return (
+        run.total_s * len(run.cards) / run.asked.batch_size
+        if run.total_s and run.cards and not run.projection
+        else None
+    )
 
 
 def _projected_ms(end: int) -> Callable[[Result], float | None]:

@@ -67,4 +67,8 @@ def _repayment(baseline: Entry, entry: Entry) -> float | None:
         or not seconds
     ):
         return None
-    return None if entry.lead.asked.scope == "forward" else math.ceil(extra / (seconds * (gain.ratio - 1)))
+    return (
+        None
+        if entry.lead.asked.scope == "forward"
+        else math.ceil(extra / (seconds * (gain.ratio - 1))) * entry.lead.asked.batch_size
+    )

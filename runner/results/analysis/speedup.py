@@ -111,6 +111,8 @@ def _widest_basis(baseline: Result, run: Result) -> tuple[Basis, str]:
         return "denoise", "only one of the two decodes"
     if baseline.runs_encoders != run.runs_encoders and run.asked.scope != "forward":
         return "denoise", "only one of the two runs a text encoder"
+    if baseline.asked.safety_checker != run.asked.safety_checker:
+        return "denoise", "only one of the two runs the safety checker"
     return "total", ""
 
 
@@ -118,13 +120,13 @@ def _with_traffic(entry: Entry, basis: Basis) -> tuple[float, float]:
     seconds, projection = _estimate(entry, basis).seconds, entry.lead.projection
     if projection is None:
         return seconds, seconds
-    steps = 1 if basis == "step" else entry.lead.asked.num_inference_steps
+    steps = 1 if basis == "step" else entry.lead.facts.steps
     least, most = (seconds + (ms - projection.compute_step_ms) * steps / 1000 for ms in projection.step_ms)
     return least, most
 
 
 def _estimate(entry: Entry, basis: Basis) -> Estimate:
-    steps = entry.lead.asked.num_inference_steps if basis == "step" else 1
+    steps = entry.lead.facts.steps if basis == "step" else 1
     repeats = [
         [time / steps for time in run.repeat_s["total" if basis == "total" else "denoise"]] for run in entry.runs
     ]

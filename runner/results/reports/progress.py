@@ -28,7 +28,8 @@ class Progress:
 
 
 def progress(state: RunState) -> Progress:
-    steps, repeats = (state.asked.num_inference_steps, state.asked.repeats) if state.queued else (0, 0)
+    steps, repeats = (state.facts.steps, state.asked.repeats) if state.queued else (0, 0)
+    steps = max([steps, *map(len, state.timed_steps())])  # How many chunks follow shows only after a repeat.
     if state.asked.scope == "attention":
         repeats = 0
     done = sum(map(len, state.timed_steps()))

@@ -30,6 +30,7 @@ class Effective(msgspec.Struct, frozen=True):
     height: int = 0
     width: int = 0
     num_inference_steps: int = 0
+    steps_per_repeat: int | None = None
     starts_from_image: bool = False
     runs_encoders: bool | None = None
     gpus: list[int] = []
@@ -51,6 +52,11 @@ class Effective(msgspec.Struct, frozen=True):
     nccl_transport: str | None = None
     bytes_per_repeat: int | None = None
     collectives_per_repeat: int | None = None
+
+    @property
+    def steps(self) -> int:
+        """Those that a repeat really makes, which a chunked pipeline does once for each chunk."""
+        return self.steps_per_repeat or self.num_inference_steps
 
 
 def read_effective(stored: dict[str, Any]) -> Effective:

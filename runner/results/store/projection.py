@@ -8,7 +8,7 @@ def project(state: RunState, denoise_s: float | None, total_s: float | None) -> 
     size_bytes, collectives = state.facts.bytes_per_repeat, state.facts.collectives_per_repeat
     if size_bytes is None or collectives is None or denoise_s is None:
         return None
-    steps, bandwidth = state.asked.num_inference_steps, state.asked.link_bandwidth
+    steps, bandwidth = state.facts.steps, state.asked.link_bandwidth
     traffic_s = size_bytes / (bandwidth * 1e9)
     least, most = max(denoise_s, traffic_s), denoise_s + traffic_s
     return Projection(

@@ -243,4 +243,5 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         extent = {"forward": "transformer alone", "attention": "first block"}.get(self.asked.scope)
         steps = self.facts.num_inference_steps
         facts, extent = self.facts, extent or (f"{steps} steps" if steps != 1 else "1 step")
-        return f"{facts.model}, {facts.num_frames} × {facts.height} × {facts.width}, {extent}, {facts.dtype}"
+        batch = f"{self.asked.batch_size} videos of " if self.asked.batch_size > 1 else ""
+        return f"{facts.model}, {batch}{facts.num_frames} × {facts.height} × {facts.width}, {extent}, {facts.dtype}"

@@ -80,7 +80,7 @@ def _beyond_the_peak(state: RunState, denoise_s: list[float]) -> Iterator[str]:
     if skips_openly or not (denoise_s and flops and peaks and all(peaks)):
         return
     peak = sum(peaks) * (2 if any(loss.in_8_bits for loss in losses_of(settings)) else 1)
-    if (achieved := flops * settings.num_inference_steps / min(denoise_s) / 1e12) > peak:
+    if (achieved := flops * state.facts.steps / min(denoise_s) / 1e12) > peak:
         yield (
             f"Too fast to be true: stock's work in this time is {achieved:,.0f} TFLOP/s, and the hardware's peak is "
             f"{peak:,}. Something skips work. If your code means to, declare that with check_limit."

@@ -18,12 +18,12 @@ from torch.utils._pytree import tree_map_only
 from runner.worker.check.findings import Finding
 from runner.worker.check.limits import ROUNDING_MARGIN
 from runner.worker.diagnosis.capture import ReplacedSdpa
-from runner.worker.measure.first_step import Stop
+from runner.worker.workload import Stop
 from vidbench.attention.mesh import Mesh
 from vidbench.families.base import Family
 from vidbench.pipelines.parts import Pipeline, transformers_of
 
-_SAMPLED_ROWS = 256
+SAMPLED_ROWS = 256
 _VIDEO, _TEXT, _OUTPUT = "hidden_states", "encoder_hidden_states", "output"
 
 # By module: its video and text inputs and its output, on the host.
@@ -107,8 +107,8 @@ def judge_attention(
             continue  # A plugin has given it other tokens than stock's tables are for.
         rows = exact[0, :, 0].isfinite().nonzero().flatten()
         if len(rows):
-            noise = _error(rounded[:, rows], exact[:, rows])
-            error = _error(tensors[_OUTPUT].to(device)[:, rows], exact[:, rows])
+            noise = error_against_spread(rounded[:, rows], exact[:, rows])
+            error = error_against_spread(tensors[_OUTPUT].to(device)[:, rows], exact[:, rows])
             yield Finding("attention", error, max(limit, ROUNDING_MARGIN * noise), f"in {name}", noise)
 
 
@@ -127,7 +127,7 @@ def _video_part(output: Tensor | tuple[Tensor, ...]) -> Tensor:
 
 def _attend_sampled_rows(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """The other rows are NaN, which marks them wherever the module then moves them."""
-    rows = slice(None, None, (query.shape[2] // _SAMPLED_ROWS) | 1)
+    rows = slice(None, None, (query.shape[2] // SAMPLED_ROWS) | 1)
     if mask is not None and mask.shape[2] > 1:
         mask = mask[:, :, rows]
     output = torch.full_like(query, torch.nan)
@@ -135,7 +135,8 @@ def _attend_sampled_rows(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     return output
 
 
-def _error(values: Tensor, exact: Tensor) -> float:
+def error_against_spread(values: Tensor, exact: Tensor) -> float:
     """Relative to how the rows differ from each other: what they share comes out right whatever attention does."""
     spread = exact - exact.mean(1, keepdim=True) if exact.shape[1] > 1 else exact
-    return float((values.float() - exact).norm() / spread.norm())
+    # Rows that are all alike still differ by their rounding.
+    return float((values.float() - exact).norm() / max(spread.norm(), 0.01 * exact.norm(), 1e-30))

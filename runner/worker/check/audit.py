@@ -7,7 +7,7 @@ import torch
 
 from runner.preflight.plan import Plan
 from runner.worker.check.attention_probe import Observations, judge_attention
-from runner.worker.check.cases import make_cases, predictions
+from runner.worker.check.cases import make_cases
 from runner.worker.check.decoding import DecodeTooLarge
 from runner.worker.check.findings import Finding, judge_passes
 from runner.worker.check.limits import Limits
@@ -17,6 +17,7 @@ from runner.worker.check.room import Room
 from runner.worker.check.sampling import choose_steps
 from runner.worker.device import Device
 from runner.worker.loading import Checkpoint, load_pipeline
+from runner.worker.measure.first_step import predictions
 from runner.worker.measure.recording import Trajectory
 from runner.worker.workload import Workload
 from vidbench.pipelines.parts import Pipeline
@@ -75,7 +76,7 @@ def _is_still_stock(
     case = make_cases(plan.actual, plan.model, device.torch)[0]
     again, expected = predictions(room.attempt(lambda: case.run(stock))), reference.predictions[0]
     findings = judge_passes(again, expected, limits.exact, lambda: reference.rounding[0], "")
-    return again.shape == expected.shape and all(one.share_of_limit <= 1 for one in findings)
+    return all(one.share_of_limit <= 1 for one in findings)
 
 
 def _replay_repeats(
@@ -83,7 +84,7 @@ def _replay_repeats(
 ) -> None:
     settings, trajectories = plan.actual, evidence.trajectories
     workload, chosen = Workload(settings, plan.model, device.torch), choose_steps(trajectories, settings)
-    replay = Replay(stock, room, workload, limits, device, evidence.reference.predictions[0].shape[1:])
+    replay = Replay(stock, room, workload, limits, device, evidence.reference.predictions[0].video[0].shape)
     decodes_all = settings.has_own_code or settings.audit == "all"
     for trajectory in trajectories:
         decode = settings.scope == "pipeline" and (decodes_all or trajectory is trajectories[-1])
@@ -101,5 +102,6 @@ def _replay_repeats(
     is_off = any(one.name == "scheduler" and one.share_of_limit > 1 for one in replay.findings)
     if evidence.scheduler != describe_scheduler(stock.scheduler) and (is_off or found.another_video):
         found.another_video = "scheduler"
-    if (recorded := len(trajectories[-1].steps)) < settings.num_inference_steps:
+    if not trajectories[-1].is_whole:
+        recorded = len(trajectories[-1].steps)
         found.gaps.append(f"The host had room to record only {recorded} steps. What came after is not judged.")

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor
 
 from runner.worker.measure.first_step import Call, first_step
 from runner.worker.workload import Workload
@@ -48,13 +47,8 @@ class Case:
 def make_cases(settings: Settings, model: Model, device: torch.device) -> list[Case]:
     """One for each transformer. The second swaps the prompts of the first, so that it needs no graph of its own."""
     cases = []
-    for index, late in enumerate([False, True] if model.has_two_transformers else [True]):
+    for index, late in enumerate([False, True] if model.has_two_transformers else [model.traits.plain_loop]):
         prompt, negative_prompt = _PROMPTS[::-1] if index else _PROMPTS
         changed = replace(settings, prompt=prompt, negative_prompt=negative_prompt, seed=settings.seed + 1 + index)
         cases.append(Case(Workload(changed, model, device), late))
     return cases
-
-
-def predictions(calls: list[Call]) -> Tensor:
-    """One row for each guidance pass, whether they ran as a batch or in turn. On the host."""
-    return torch.cat([call.output for call in calls if call.output is not None]).float().cpu()

@@ -43,6 +43,7 @@ def frames_error(ours: Tensor, expected: Tensor) -> float:
         return math.inf
     squares = [
         (frame.to(other.device).float() - other.float()).square().mean()
-        for frame, other in zip(ours, expected, strict=True)
+        for video, others in zip(ours, expected, strict=True)
+        for frame, other in zip(video, others, strict=True)
     ]
     return float(torch.stack(squares).mean().sqrt())

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from runner.worker.check.limits import LOST_PROMPT_EFFECT, ROUNDING_MARGIN
-from runner.worker.measure.first_step import Call
+from runner.worker.measure.first_step import Call, predictions
+from runner.worker.measure.rows import Rows
 
 _NUDGED_EVERY = 16
 
@@ -39,25 +41,37 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
     return difference and difference / max(float(expected.double().norm()), 1e-30)
 
 
+def worst_error(ours: Rows, stock: Rows) -> float:
+    if ours.shapes != stock.shapes:
+        return math.inf
+    errors = [relative_error(row, expected) for row, expected in zip(ours.all, stock.all, strict=True)]
+    return max(errors) if all(map(math.isfinite, errors)) else math.nan
+
+
 def judge_passes(
-    ours: Tensor,
-    stock: Tensor,
+    ours: Rows,
+    stock: Rows,
     limit: float | None,
     rounding: Callable[[], float],
     where: str,
     place: tuple[int, int] | None = None,
+    videos: int = 1,
 ) -> Iterator[Finding]:
-    """Each has a row for each guidance pass. `rounding` costs a pass, so it is asked only if it could matter."""
-    errors = [relative_error(row, expected) for row, expected in zip(ours, stock, strict=True)]
-    error, noise = max(errors) if all(map(math.isfinite, errors)) else math.nan, None
-    if limit is not None and (error > limit or place is None):
+    """`rounding` costs a pass, so it is asked only if it could matter."""
+    error, noise = worst_error(ours, stock), None
+    if limit is not None and math.isfinite(error) and (error > limit or place is None):
         noise = rounding()
         limit = max(limit, ROUNDING_MARGIN * noise)
     yield Finding("output", error, limit, where, noise, place)
-    # The prompt may move the output by less than the limit. If it is ignored, both guidance passes agree.
-    if limit is not None and len(stock) == 2 and (effect := float(stock.float().diff(dim=0).norm())) > 0:
-        lost = 1 - float(ours.float().diff(dim=0).norm()) / effect
+    # The prompt may move the output by less than the limit. If it is ignored, the first two passes agree.
+    if limit is not None and ours.shapes == stock.shapes and (effect := _prompt_effect(stock, videos)) > 0:
+        lost = 1 - _prompt_effect(ours, videos) / effect
         yield Finding("prompt effect", 0.0 if lost < 0 else lost, LOST_PROMPT_EFFECT, where)
+
+
+def _prompt_effect(rows: Rows, videos: int) -> float:
+    pair = [row.float() for row in rows.video[: videos + 1 : videos]]
+    return float((pair[0] - pair[1]).norm()) if len(pair) == 2 and pair[0].shape == pair[1].shape else 0.0
 
 
 def judge_ranks(norms: list[list[list[float]]], limit: float) -> Iterator[Finding]:
@@ -70,9 +84,10 @@ def judge_ranks(norms: list[list[list[float]]], limit: float) -> Iterator[Findin
 
 
 @torch.no_grad()
-def rounding_noise(call: Call, run: Callable[[Call], Tensor] = Call.repeat) -> float:
+def rounding_noise(call: Call, run: Callable[[Call], Any] = Call.repeat) -> float:
     """A change in the last bit of a few inputs makes every later rounding fall anew, as another kernel would."""
     latents = call.latents.clone(memory_format=torch.contiguous_format)
     latents.view(-1)[::_NUDGED_EVERY] *= 1 + torch.finfo(latents.dtype).eps
-    assert call.output is not None
-    return relative_error(run(call.with_latents(latents)), call.output)
+    nudged = call.with_latents(latents)
+    nudged.output = run(nudged)
+    return worst_error(predictions([nudged]), predictions([call]))

@@ -17,6 +17,7 @@ LOST_PROMPT_EFFECT = 0.75
 _FLOORS = {"float32": (1e-4, 1e-4), "float16": (0.004, 0.005), "bfloat16": (0.03, 0.03)}
 # 54 dB, which is half a level of an 8-bit frame.
 _DECODE = 0.002
+_TF32 = 0.005
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Limits:
     output: float
     attention: float
     decode: float
+    audio: float
     declared: float
     lossy: list[str]
     skips_steps: bool
@@ -45,6 +47,8 @@ def limits_for(plan: Plan) -> Limits:
         output=max(output, declared, *(loss.output for loss in losses)),
         attention=max(attention, declared, *(loss.attention for loss in losses)),
         decode=max(decode, declared, *(loss.decode for loss in losses)),
+        # No technique changes how sound is decoded, but for the precision of float32's products.
+        audio=max(output, declared, _TF32 if settings.tf32 else 0),
         declared=declared,
         lossy=[loss.name for loss in losses if not loss.skips_steps],
         skips_steps=any(loss.skips_steps for loss in losses),

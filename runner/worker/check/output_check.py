@@ -4,27 +4,30 @@ import gc
 from contextlib import nullcontext, suppress
 
 import torch
-from torch import Tensor
 
 from runner import events
 from runner.preflight.plan import Plan
 from runner.worker.check import repeatability
 from runner.worker.check.attention_probe import Observations, modules_to_probe, observe
 from runner.worker.check.audit import Audit, Evidence, audit, describe_scheduler
-from runner.worker.check.cases import make_cases, predictions
-from runner.worker.check.findings import judge_passes, judge_ranks
+from runner.worker.check.cases import make_cases
+from runner.worker.check.findings import Finding, judge_passes, judge_ranks
+from runner.worker.check.kernel_probe import probe_kernel
 from runner.worker.check.limits import limits_for
 from runner.worker.check.pristine import Pristine
 from runner.worker.check.reference import Reference, take_reference
 from runner.worker.check.room import Room
 from runner.worker.check.verdict import as_measure, judge, nearest_to_failing
 from runner.worker.loading import Checkpoint
+from runner.worker.measure.first_step import predictions
 from runner.worker.measure.flops import counting_flops
-from runner.worker.measure.passes import Output
+from runner.worker.measure.one_pass import Output
 from runner.worker.measure.recording import Recorder, bytes_in
+from runner.worker.measure.rows import Rows
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
 from runner.worker.workload import Workload
+from vidbench.attention.layer import Attention
 from vidbench.attention.mesh import Mesh
 from vidbench.families import FAMILIES
 from vidbench.pipelines.parts import Pipeline, models_of
@@ -44,6 +47,7 @@ class OutputCheck:
         self._recorder: Recorder | None = None
         self._probed: list[str] = []
         self._attention: Observations = {}
+        self._of_the_kernel: list[Finding] = []
         self._spoilt_repeats: list[int] = []
         self._norms: list[tuple[float, ...]] = []
         self._obstacle = "" if plan.actual.check else "The check was turned off."
@@ -55,16 +59,15 @@ class OutputCheck:
         if self._settings.placement == "projected" or (not self._settings.check and self._settings.scope != "forward"):
             return
         with self._timeline.during("reference"):
-            self._stock_scheduler = type(pipeline.scheduler)
             self._probed = modules_to_probe(pipeline, FAMILIES[self._model.family])
             if self._timeline.rank == 0 and not self._stock_fits(pipeline):
                 self._obstacle = self._obstacle or "The stock transformer does not fit in this device's memory."
             self._pristine = Pristine(with_libraries=bool(self._reference) and self._settings.has_own_code)
             self._obstacle = self._peers.exchange(self._obstacle)[0]
 
-    def probe_attention(self, pipeline: Pipeline, mesh: Mesh | None) -> None:
+    def probe_attention(self, pipeline: Pipeline, mesh: Mesh | None, attention: Attention | None) -> None:
         """Before compilation and graphs, which would hide the modules from a hook."""
-        if self._obstacle or not self._probed:
+        if self._obstacle or not (self._probed or attention):
             return
         # A plugin may have compiled the model itself. FlexAttention has no usable eager form.
         is_flex = self._settings.attention_provider == "flex"
@@ -76,8 +79,11 @@ class OutputCheck:
             nullcontext() if mesh else suppress(torch.OutOfMemoryError),
             Room(pipeline, self._device),
         ):
-            seen = observe(pipeline, self._probed, lambda: case.run(pipeline), mesh)
-            self._attention = seen if self._reference else {}
+            if attention and not self._probed:
+                self._of_the_kernel = probe_kernel(attention, lambda: case.run(pipeline), self._limits.attention)
+            else:
+                seen = observe(pipeline, self._probed, lambda: case.run(pipeline), mesh)
+                self._attention = seen if self._reference else {}
 
     def start_recording(self) -> Recorder | None:
         if self._reference is None:
@@ -85,8 +91,9 @@ class OutputCheck:
         self._timeline.host_bytes_of_the_check = bytes_in([self._attention, list(vars(self._reference).values())])
         # Each pass's output, and in float32 at most the guided prediction and the latents before and after.
         passes = self._reference.predictions[0]
-        step_bytes = passes.numel() * getattr(torch, self._settings.dtype).itemsize + 3 * passes[0].nbytes
-        self._recorder = Recorder(self._settings, self._timeline, self._stock_scheduler, step_bytes)
+        step_bytes = sum(row.numel() for row in passes.all) * getattr(torch, self._settings.dtype).itemsize
+        step_bytes += 3 * self._settings.batch_size * bytes_in([passes.video[:1], passes.audio[:1]])
+        self._recorder = Recorder(self._settings, self._timeline, step_bytes)
         return self._recorder
 
     def end_repeat(self, repeat: int, output: Output) -> None:
@@ -94,7 +101,7 @@ class OutputCheck:
             self._spoilt_repeats.append(repeat)
         self._norms.append(output.norms)
         if self._recorder:
-            self._recorder.end_repeat(repeat, output.latents, output.video)
+            self._recorder.end_repeat(repeat, output)
 
     def finish(self, pipeline: Pipeline, workload: Workload) -> None:
         """The pipeline is of no use afterwards."""
@@ -106,7 +113,7 @@ class OutputCheck:
             with self._timeline.during("check"):
                 with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
                     cases = make_cases(self._settings, self._model, self._device)
-                    unseen = [predictions(case.run(pipeline)) for case in cases]
+                    unseen = [predictions(case.run(pipeline)).on_host() for case in cases]
                     if self._settings.has_own_code and self._settings.scope != "forward":
                         self._warn_unless_repeatable(pipeline, workload)
                 scheduler = describe_scheduler(pipeline.scheduler)
@@ -118,17 +125,23 @@ class OutputCheck:
         if self._timeline.rank == 0:
             self._timeline.send(outcome)
 
-    def _judge(self, evidence: Evidence, unseen: list[Tensor], by_rank: list[list[list[float]]]) -> events.Checked:
-        reference, on_new_prompts = evidence.reference, Audit()
+    def _judge(self, evidence: Evidence, unseen: list[Rows], by_rank: list[list[list[float]]]) -> events.Checked:
+        reference, on_new_prompts = evidence.reference, Audit(list(self._of_the_kernel))
         self._pristine.restore()
-        if not all(expected.isfinite().all() for expected in reference.predictions):
+        if not all(row.isfinite().all() for expected in reference.predictions for row in expected.all):
             return events.Checked(
                 "failed", f"The stock transformer itself gives NaN or infinity in {self._settings.dtype}."
             )
         for ours, expected, rounding in zip(unseen, reference.predictions, reference.rounding, strict=True):
-            if ours.shape == expected.shape:
+            if ours.shapes == expected.shapes:
                 on_new_prompts.findings += judge_passes(
-                    ours, expected, self._limits.output, rounding.__float__, "on a new prompt"
+                    ours,
+                    expected,
+                    self._limits.output,
+                    rounding.__float__,
+                    "on a new prompt",
+                    None,
+                    self._settings.batch_size,
                 )
             else:
                 on_new_prompts.gaps.append(
@@ -145,7 +158,7 @@ class OutputCheck:
     def _warn_unless_repeatable(self, pipeline: Pipeline, workload: Workload) -> None:
         last = self._recorder.trajectories[-1] if self._recorder else None
         count = self._peers.exchange(last and repeatability.steps_to_repeat(last, self._settings))[0]
-        again = repeatability.run_again(pipeline, workload, self._stock_scheduler, count)
+        again = repeatability.run_again(pipeline, workload, count)
         if last and (difference := repeatability.describe_difference(last.steps, again, self._limits.exact)):
             self._timeline.send(events.Warned(difference))
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from runner.worker.check.attention_probe import noting_arguments
-from runner.worker.check.cases import Case, predictions
+from runner.worker.check.cases import Case
 from runner.worker.check.findings import rounding_noise
+from runner.worker.measure.first_step import predictions
 from runner.worker.measure.flops import counting_flops
+from runner.worker.measure.rows import Rows
 from vidbench.pipelines.parts import Pipeline
 
 
@@ -16,7 +16,7 @@ from vidbench.pipelines.parts import Pipeline
 class Reference:
     """All on the host. `rounding` is how far each case's output moves when its input moves by next to nothing."""
 
-    predictions: list[Tensor]
+    predictions: list[Rows]
     rounding: list[float]
     attention_arguments: dict[str, Any]
     flops_per_step: int
@@ -27,7 +27,7 @@ def take_reference(pipeline: Pipeline, cases: list[Case], probed: list[str]) -> 
         steps = [cases[0].run(pipeline)]
     steps += [case.run(pipeline) for case in cases[1:]]
     return Reference(
-        predictions=list(map(predictions, steps)),
+        predictions=[predictions(calls).on_host() for calls in steps],
         rounding=[rounding_noise(calls[0]) for calls in steps],
         attention_arguments=arguments,
         flops_per_step=sum(flops),

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from runner.worker.check.findings import relative_error
-from runner.worker.measure.first_step import Stop
-from runner.worker.measure.passes import after_each_step
+from runner.worker.measure.borders import SchedulerCall, at_each_update
 from runner.worker.measure.recording import RecordedStep, Trajectory, watching_steps
-from runner.worker.workload import Workload
+from runner.worker.measure.rows import tensors_in
+from runner.worker.workload import Stop, Workload
 from vidbench.pipelines.parts import Pipeline
 from vidbench.settings.schema import Settings
 from vidbench.techniques.plugin import begin_pass
@@ -30,30 +30,36 @@ def steps_to_repeat(trajectory: Trajectory, settings: Settings) -> int:
     )
 
 
-def run_again(pipeline: Pipeline, workload: Workload, stock_scheduler: type, count: int) -> list[RecordedStep]:
+def run_again(pipeline: Pipeline, workload: Workload, count: int) -> list[RecordedStep]:
     """The first steps of the last repeat."""
 
     def keep(tree: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), tree)
 
-    def stop_when_done(_: Tensor) -> None:
+    def stop_when_done(call: SchedulerCall) -> Any:
+        output = call.run()
         if len(steps) == count:
             raise Stop
+        return output
 
     begin_pass(pipeline)
+    torch.manual_seed(workload.settings.seed)
     with (
-        watching_steps(pipeline, stock_scheduler, keep) as steps,
-        after_each_step(pipeline, stop_when_done),
+        watching_steps(pipeline, workload, keep) as steps,
+        at_each_update(pipeline, workload, stop_when_done),
         suppress(Stop),
     ):
-        pipeline(**workload.arguments(workload.settings.num_inference_steps), output_type="latent")
+        workload.run(pipeline, workload.settings.num_inference_steps)
     return steps
 
 
 def describe_difference(first: list[RecordedStep], again: list[RecordedStep], limit: float) -> str:
     """Empty if there is none. After a difference of mere rounding the two drift apart, and say nothing more."""
     for step, (before, after) in enumerate(zip(first, again, strict=False)):
-        outputs = [torch.cat([one.flatten() for one in side.passes] or [torch.zeros(0)]) for side in (before, after)]
+        outputs = [
+            torch.cat([one.flatten() for one in tensors_in(side.passes)] or [torch.zeros(0)])
+            for side in (before, after)
+        ]
         if (error := relative_error(outputs[1], outputs[0])) > limit:
             return (
                 f"The same inputs gave another output in step {step + 1} when they were run again. If your code keeps "

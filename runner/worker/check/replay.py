@@ -11,18 +11,20 @@ from functools import partial, wraps
 from typing import Any
 
 import torch
-from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from runner.worker.check.decoding import frames_error, making_room_to_decode
 from runner.worker.check.findings import Finding, judge_passes, relative_error, rounding_noise
 from runner.worker.check.limits import Limits
 from runner.worker.check.room import Room
 from runner.worker.device import Device
-from runner.worker.measure.first_step import Call, Stop, first_step
+from runner.worker.measure.borders import SchedulerCall, at_each_update
+from runner.worker.measure.first_step import Call, first_step, predictions
 from runner.worker.measure.fresh_inputs import calls_to_come, seed_of, shifted
 from runner.worker.measure.recording import RecordedStep, Trajectory, Update, read_update
-from runner.worker.workload import Workload
+from runner.worker.measure.rows import keeps_state, rows_of, tensors_in
+from runner.worker.workload import Made, Stop, Workload
 from vidbench.pipelines.parts import Pipeline, transformers_of
 from vidbench.pipelines.patching import patched
 
@@ -32,7 +34,7 @@ class AnotherVideo(Exception):
 
 
 class Replay:
-    """`row_shape` is that of one pass's output."""
+    """`row_shape` is that of one pass's output in the first step."""
 
     def __init__(
         self, stock: Pipeline, room: Room, workload: Workload, limits: Limits, device: Device, row_shape: torch.Size
@@ -43,29 +45,39 @@ class Replay:
         self.findings: list[Finding] = []
 
     def follow(self, trajectory: Trajectory, audited: set[int], decode: bool) -> None:
-        self._trajectory, self._audited, self._step = trajectory, audited, 0
+        self._trajectory, self._audited = trajectory, audited
+        # The step whose passes are running, and how many updates the one before it has had.
+        self._step = self._updates = 0
         self._calls: list[Call] = []
-        self._all_matched = True
+        self._all_matched = self._had_all_passes = True
         if self._settings.scope == "forward":
             self._follow_forward_scope()
             return
-        arguments = self._workload.arguments(
-            self._settings.num_inference_steps, seed_of(self._settings, trajectory.repeat)
-        )
+        seed = seed_of(self._settings, trajectory.repeat)
         with ExitStack() as stack, suppress(Stop):
             for transformer in self._forwards:
-                stack.enter_context(patched(transformer, "forward", partial(self._forward, transformer)))
-            step = self._stock.scheduler.step
-            stack.enter_context(patched(self._stock.scheduler, "step", wraps(step)(partial(self._update, step))))
+                # Some pipelines read the signature.
+                forward = wraps(transformer.forward)(partial(self._forward, transformer))
+                stack.enter_context(patched(transformer, "forward", forward))
+            stack.enter_context(at_each_update(self._stock, self._workload, self._update))
             if decode:
                 stack.enter_context(making_room_to_decode(self._stock.vae, self._room))
-            made = self._stock(**arguments, output_type="pt" if decode else "latent").frames
-            where = f"in repeat {trajectory.repeat + 1}"
-            if decode and trajectory.video is not None:
-                error = frames_error(trajectory.video, made[0][:: trajectory.frame_stride])
-                self.findings.append(Finding("decode", error, self._limits.decode, where))
-            elif self._settings.scope == "denoise" and trajectory.latents is not None:
-                self._compare("latents", trajectory.latents, made, f"at the end of repeat {trajectory.repeat + 1}")
+            self._device.seed(seed)
+            made = self._workload.run(self._stock, self._settings.num_inference_steps, seed, decode)
+            if self._step < len(trajectory.steps):
+                raise AnotherVideo("number of steps")
+            self._judge_outcome(made)
+
+    def _judge_outcome(self, made: Made) -> None:
+        ours, where = self._trajectory, f"in repeat {self._trajectory.repeat + 1}"
+        if made.video is not None and ours.video is not None:
+            error = frames_error(ours.video, made.video[:, :: ours.frame_stride])
+            self.findings.append(Finding("decode", error, self._limits.decode, where))
+        if made.audio is not None:
+            error = math.inf if ours.audio is None else relative_error(ours.audio, made.audio)
+            self.findings.append(Finding("audio", error, self._limits.audio, where))
+        if self._settings.scope == "denoise" and made.latents is not None and ours.latents is not None:
+            self._compare("latents", ours.latents, made.latents, f"at the end of repeat {ours.repeat + 1}")
 
     @torch.no_grad()
     def _follow_forward_scope(self) -> None:
@@ -78,88 +90,110 @@ class Replay:
                 call.output = self._compute(call)
             self._judge_passes(self._trajectory.steps[self._step].passes)
 
-    @property
-    def _where(self) -> str:
-        return f"in step {self._step + 1} of repeat {self._trajectory.repeat + 1}"
+    def _place(self, step: int) -> str:
+        return f"step {step + 1} of repeat {self._trajectory.repeat + 1}"
 
     @property
     def _output_limit(self) -> float | None:
         """Nothing bounds what a step cache does after the first step."""
         return None if self._limits.skips_steps and self._step else self._limits.output
 
-    def _compute(self, call: Call) -> Tensor:
-        output: Tensor = self._room.attempt(lambda: self._forwards[call.transformer](*call.args, **call.kwargs)[0])
-        return output
+    def _compute(self, call: Call) -> Any:
+        return self._room.attempt(lambda: self._forwards[call.transformer](*call.args, **call.kwargs))
+
+    def _recorded(self) -> RecordedStep | None:
+        """None after the last step. A record that was cut short ends the replay there."""
+        if self._step < len(self._trajectory.steps):
+            return self._trajectory.steps[self._step]
+        if not self._trajectory.is_whole:
+            raise Stop
+        return None
 
     def _forward(self, transformer: Any, *args: Any, **kwargs: Any) -> Any:
         """A plugin may have left a pass out, or called otherwise. Then stock computes what the record lacks."""
-        call, passes = Call(transformer, args, kwargs), self._trajectory.steps[self._step].passes[len(self._calls) :]
-        matches = bool(passes) and passes[0].shape == (len(call.latents), *self._row_shape)
-        if self._step in self._audited or not matches:
+        call, recorded = Call(transformer, args, kwargs), self._recorded()
+        passes = recorded.passes[len(self._calls) :] if recorded else []
+        matches = bool(passes) and self._fits(tensors_in(passes[0])[0], call)
+        if self._step in self._audited or not matches or keeps_state(kwargs):
             call.output = self._compute(call)
         self._calls.append(call)
         self._all_matched &= matches
-        output = passes[0].to(self._device.torch, copy=True) if matches else call.output
-        return (output,) if kwargs.get("return_dict") is False else Transformer2DModelOutput(sample=output)
+        if not matches:
+            return call.output
+        if keeps_state(kwargs):
+            return self._as_recorded(call.output, passes[0])
+        return tree_map_only(Tensor, lambda one: one.to(self._device.torch, copy=True), passes[0])
 
-    def _update(self, step: Any, *args: Any, **kwargs: Any) -> Any:
-        recorded, own = self._trajectory.steps[self._step], read_update(type(self._stock.scheduler), args, kwargs)
-        if recorded.update is None or recorded.latents is None or own is None:
+    def _as_recorded(self, own: Any, recorded: Any) -> Any:
+        """Stock's state, with the run's prediction."""
+        prediction, ours = tensors_in(own)[0], tensors_in(recorded)[0]
+        return tree_map_only(Tensor, lambda one: ours.to(one, copy=True) if one is prediction else one, own)
+
+    def _fits(self, output: Tensor, call: Call) -> bool:
+        if not self._workload.model.traits.plain_loop:
+            return not self._settings.plugin or len(output) == len(call.latents)
+        return output.shape == (len(call.latents), *self._row_shape)
+
+    def _update(self, call: SchedulerCall) -> Any:
+        if call.ends_a_step:
+            if self._recorded() is None:
+                raise AnotherVideo("number of steps")
+            self._updates = 0
+        step = self._step - (not call.ends_a_step)
+        updates, own = self._trajectory.steps[step].updates[self._updates :], read_update(call)
+        if not updates or (ours := updates[0].given) is None or own is None:
             raise AnotherVideo("scheduler")
-        if relative_error(recorded.update.timestep, own.timestep) > 1e-5:
+        if relative_error(ours.timestep, own.timestep) > 1e-5:
             raise AnotherVideo("timesteps")
-        self._compare(
-            "latents",
-            recorded.update.sample,
-            own.sample,
-            f"before step {self._step + 1} of repeat {self._trajectory.repeat + 1}",
-        )
-        if not self._step and self.findings[-1].share_of_limit > 1:
+        self._compare("latents", ours.sample, own.sample, f"before {self._place(step)}")
+        if not step and self.findings[-1].share_of_limit > 1:
             raise AnotherVideo("initial noise")
-        self._judge_prediction(recorded, recorded.update, own)
-        bound = inspect.signature(step).bind(*args, **kwargs)
-        for name in ("model_output", "sample"):
-            bound.arguments[name] = getattr(recorded.update, name).to(getattr(own, name), copy=True)
-        output = step(*bound.args, **bound.kwargs)
-        self._judge_update(recorded.latents, output[0], bound.arguments["sample"])
-        self._step, self._calls, self._all_matched = self._step + 1, [], True
-        if self._step == self._settings.num_inference_steps:
-            self._device.seed(self._settings.seed)
-        elif self._step == len(self._trajectory.steps):
-            raise Stop
-        latents = recorded.latents.to(output[0], copy=True)
+        self._judge_prediction(self._trajectory.steps[step], step, ours, own, call.ends_a_step)
+        bound = inspect.signature(call.step).bind(*call.args, **call.kwargs)
+        bound.arguments["model_output"] = ours.model_output.to(own.model_output, copy=True)
+        # In place, because a scheduler may keep it, and see what the pipeline later writes there.
+        own.sample.copy_(ours.sample)
+        output = call.step(*bound.args, **bound.kwargs)
+        self._judge_update(updates[0].latents, output[0], ours.sample.to(own.sample), step)
+        self._updates += 1
+        if call.ends_a_step:
+            self._step, self._calls, self._had_all_passes, self._all_matched = step + 1, [], self._all_matched, True
+            if self._step == self._workload.family.steps_made(self._settings.num_inference_steps):
+                self._device.seed(self._settings.seed)
+        latents = updates[0].latents.to(output[0], copy=True)
         if isinstance(output, tuple):
             return (latents, *output[1:])
         output.prev_sample = latents
         return output
 
-    def _judge_prediction(self, recorded: RecordedStep, ours: Update, own: Update) -> None:
-        if self._all_matched and len(recorded.passes) == len(self._calls):
-            if self._step in self._audited:
+    def _judge_prediction(self, recorded: RecordedStep, step: int, ours: Update, own: Update, is_first: bool) -> None:
+        where = f"in {self._place(step)}"
+        if is_first:
+            self._all_matched &= len(recorded.passes) == len(self._calls)
+        if self._all_matched if is_first else self._had_all_passes:
+            if is_first and step in self._audited:
                 self._judge_passes(recorded.passes)
-            self._compare("guidance", ours.model_output, own.model_output, self._where, recorded.passes[0].dtype)
+            self._compare("guidance", ours.model_output, own.model_output, where, tensors_in(recorded.passes)[0].dtype)
             return
         # Only the guided prediction is there to compare, in which guidance has multiplied the passes' errors.
         scale = max(self._settings.guidance_scale, self._settings.guidance_scale_2) if self._settings.guided else 1
         error = relative_error(ours.model_output, own.model_output) / math.hypot(scale, scale - 1)
-        place = self._trajectory.repeat, self._step
-        self.findings.append(Finding("output", error, self._output_limit, self._where, place=place))
+        place = (self._trajectory.repeat, step) if is_first else None
+        self.findings.append(Finding("output", error, self._output_limit, where, place=place))
 
-    def _judge_passes(self, passes: list[Tensor]) -> None:
-        stock = torch.cat([call.output for call in self._calls if call.output is not None])
-        ours, place = torch.cat(passes).to(stock.device), (self._trajectory.repeat, self._step)
-        if ours.shape != stock.shape:
-            self.findings.append(Finding("output", math.inf, self._output_limit, self._where, place=place))
-            return
-        rounding = partial(rounding_noise, self._calls[0], self._compute)
-        self.findings += judge_passes(ours, stock, self._output_limit, rounding, self._where, place)
+    def _judge_passes(self, passes: list[Any]) -> None:
+        ours, stock = rows_of(passes), predictions(self._calls)
+        rounding, place = partial(rounding_noise, self._calls[0], self._compute), (self._trajectory.repeat, self._step)
+        where, videos = f"in {self._place(self._step)}", self._settings.batch_size
+        self.findings += judge_passes(ours, stock, self._output_limit, rounding, where, place, videos)
 
-    def _judge_update(self, ours: Tensor, expected: Tensor, before: Tensor) -> None:
+    def _judge_update(self, ours: Tensor, expected: Tensor, before: Tensor, step: int) -> None:
         """Relative to what the step changes, which is a small part of the latents. Their own rounding comes on top."""
         size, change = (float(one.double().norm()) for one in (expected, expected.double() - before.double()))
         share = max(change / max(size, 1e-30), 1e-6)
         limit = max(self._limits.exact, self._limits.declared) + torch.finfo(expected.dtype).eps / share
-        self.findings.append(Finding("scheduler", relative_error(ours, expected) / share, limit, self._where))
+        error = relative_error(ours, expected) / share
+        self.findings.append(Finding("scheduler", error, limit, f"in {self._place(step)}"))
 
     def _compare(self, name: str, ours: Tensor, expected: Tensor, where: str, dtype: torch.dtype | None = None) -> None:
         limit = self._limits.of_arithmetic(dtype or expected.dtype)

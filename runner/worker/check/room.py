@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import torch
 from torch import nn
 
-from vidbench.pipelines.parts import DENOISERS, Pipeline, models_of, transformers_of
+from vidbench.pipelines.parts import DENOISERS, Pipeline, is_encoder, models_of, transformers_of
 from vidbench.pipelines.residence import fetch_each_block, fetch_while_running, tensors_outside_blocks
 
 Outcome = TypeVar("Outcome")
@@ -26,12 +26,12 @@ class Room:
         for name, model in models_of(self._pipeline).items():
             if next(model.parameters()).device.type == self._device.type:
                 continue
-            if name == "vae":  # Pipelines call its methods, and not the module.
-                self._undo.callback(model.to(self._device).to, "cpu")
-            elif name in DENOISERS:
+            if name in DENOISERS:
                 self._fetch(model)
-            else:
+            elif is_encoder(name):
                 self._undo.enter_context(fetch_while_running(model, self._device))
+            else:  # Pipelines call a VAE's methods, and not the module.
+                self._undo.callback(model.to(self._device).to, "cpu")
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,7 +9,7 @@ from runner.worker.check.audit import Audit
 from runner.worker.check.findings import Finding
 from runner.worker.check.limits import Limits
 
-_ORDER = ("output", "attention", "prompt effect", "guidance", "scheduler", "latents", "decode")
+_ORDER = ("output", "attention", "prompt effect", "guidance", "scheduler", "latents", "decode", "audio")
 _SUBJECTS = {"guidance": "The guided prediction", "scheduler": "The scheduler's update", "latents": "The latent state"}
 
 
@@ -60,7 +60,8 @@ def _losses(limits: Limits, steps: list[AuditedStep]) -> Iterator[str]:
 
 def _not_judged(plan: Plan, found: Audit) -> Iterator[str]:
     settings = plan.actual
-    if not any(one.name == "attention" for one in found.findings):
+    may_be_changed = settings.attention_provider != "stock" or settings.plugin
+    if may_be_changed and not any(one.name == "attention" for one in found.findings):
         yield "Attention could not be probed by itself."
     unused = {
         "encoders": plan.model.makes_up_inputs(settings),

@@ -11,8 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from runner.events import Stream
-from runner.worker.measure.first_step import Stop, first_step
-from runner.worker.workload import Workload
+from runner.worker.measure.first_step import first_step
+from runner.worker.workload import Stop, Workload
 from vidbench.pipelines.parts import Pipeline, transformers_of
 
 
@@ -47,7 +47,11 @@ def capture_first_block(pipeline: Pipeline, workload: Workload) -> tuple[list[Ca
 
     def keep(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         size = (None, None) if mask is None else (tuple(mask.shape), mask.nbytes)
-        tensors = [tensor.transpose(1, 2) for tensor in (query, key, value)]
+        group = query.shape[1] // key.shape[1]
+        tensors = [
+            one.transpose(1, 2)
+            for one in (query, *(one.repeat_interleave(group, 1) if group > 1 else one for one in (key, value)))
+        ]
         captured.append(Captured(tensors[0], tensors[1], tensors[2], _valid_keys(key, mask), *size))
         return query.new_zeros(*query.shape[:-1], value.shape[-1])
 

@@ -2,19 +2,17 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from runner.worker.workload import Workload
-from vidbench.pipelines.parts import Pipeline, Transformer, transformers_of
-from vidbench.pipelines.patching import patched
+from runner.worker.measure.borders import SchedulerCall, at_each_update
+from runner.worker.measure.rows import Rows, keeps_state, rows_of, tensors_in
+from runner.worker.workload import Stop, Workload
+from vidbench.pipelines.parts import Pipeline, Transformer, end_call, transformers_of
 from vidbench.techniques.plugin import begin_pass
-
-
-class Stop(Exception):
-    """Raised by a hook that has seen enough, to end the step early."""
 
 
 @dataclass
@@ -22,21 +20,25 @@ class Call:
     transformer: Transformer
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    output: Tensor | None = None
+    output: Any = None
 
     @property
     def latents(self) -> Tensor:
-        latents: Tensor = self.args[0] if self.args else self.kwargs["hidden_states"]
-        return latents
+        """Under diffusers' usual name, or else the first argument that has a video's dimensions."""
+        usual = self.args[0] if self.args else self.kwargs.get("hidden_states")
+        return (
+            usual
+            if isinstance(usual, Tensor)
+            else next(one for one in tensors_in([usual, self.kwargs]) if one.ndim > 3)
+        )
 
     def with_latents(self, latents: Tensor) -> "Call":
-        if self.args:
-            return Call(self.transformer, (latents, *self.args[1:]), self.kwargs)
-        return Call(self.transformer, (), self.kwargs | {"hidden_states": latents})
+        own = self.latents
+        args, kwargs = tree_map_only(Tensor, lambda one: latents if one is own else one, (self.args, self.kwargs))
+        return Call(self.transformer, args, kwargs)
 
-    def repeat(self) -> Tensor:
-        output: Tensor = self.transformer(*self.args, **self.kwargs)[0]
-        return output
+    def repeat(self) -> Any:
+        return self.transformer(*self.args, **self.kwargs)
 
 
 def first_step(pipeline: Pipeline, workload: Workload) -> list[Call]:
@@ -46,10 +48,9 @@ def first_step(pipeline: Pipeline, workload: Workload) -> list[Call]:
         calls.append(Call(transformer, args, dict(kwargs)))
 
     def note_output(transformer: Transformer, args: object, output: Any) -> None:
-        calls[-1].output = output[0]
+        calls[-1].output = output
 
-    @wraps(pipeline.scheduler.step)
-    def stop(*args: Any, **kwargs: Any) -> NoReturn:
+    def stop(_: SchedulerCall) -> NoReturn:
         raise Stop
 
     begin_pass(pipeline)
@@ -58,10 +59,16 @@ def first_step(pipeline: Pipeline, workload: Workload) -> list[Call]:
             # First in line, so that it sees the inputs before they are split across ranks.
             stack.enter_context(transformer.register_forward_pre_hook(note_input, with_kwargs=True, prepend=True))
             stack.enter_context(transformer.register_forward_hook(note_output))
-        stack.enter_context(patched(pipeline.scheduler, "step", stop))
+        stack.enter_context(at_each_update(pipeline, workload, stop))
         stack.enter_context(suppress(Stop))
-        pipeline(**workload.arguments(workload.settings.num_inference_steps), output_type="latent")
-    pipeline.maybe_free_model_hooks()  # What the call would have done last: it empties the step caches too.
+        # Some pipelines draw noise from torch's own generator, and the check makes this step twice.
+        torch.manual_seed(workload.settings.seed)
+        workload.run(pipeline, workload.settings.num_inference_steps)
+    end_call(pipeline)
     if not calls:
         raise RuntimeError("The pipeline ended its first step without calling its transformer.")
     return calls
+
+
+def predictions(calls: list[Call]) -> Rows:
+    return rows_of(tensors_in(call.output)[: 1 if keeps_state(call.kwargs) else None] for call in calls)

@@ -1,5 +1,7 @@
 """Counts the arithmetic of the transformer's calls: matrix products, convolutions and attention."""
 
+import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -36,6 +38,8 @@ def counting_flops(pipeline: Pipeline) -> Iterator[list[int]]:
             counts.append(counter.get_total_flops())
 
         for transformer in transformers_of(pipeline):
+            if "flex_attention" in inspect.getsource(sys.modules[type(transformer).__module__]):
+                continue  # It cannot run under the counter.
             hooks.enter_context(transformer.register_forward_pre_hook(begin))
             hooks.enter_context(transformer.register_forward_hook(end))
         yield counts

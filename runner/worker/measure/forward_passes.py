@@ -9,9 +9,10 @@ from torch import Tensor
 
 from runner.worker.measure.first_step import Call, first_step
 from runner.worker.measure.fresh_inputs import calls_to_come, shifted
-from runner.worker.measure.passes import Output
+from runner.worker.measure.one_pass import Output
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.recording import Recorder
+from runner.worker.measure.rows import rows_of, tensors_in
 from runner.worker.measure.timeline import Timeline
 from runner.worker.workload import Workload
 from vidbench.pipelines.calls import as_in_a_call
@@ -53,7 +54,7 @@ class ForwardPasses:
             self._timeline.end()
         if profiler:
             profiler.finish()
-        return Output(torch.cat(outputs).float().cpu(), None, bool(checksum.isfinite()))
+        return Output(torch.stack(rows_of(outputs).video).float().cpu(), None, bool(checksum.isfinite()))
 
     def _capture_calls(self) -> list[Call]:
         """The transformer does not get to see these inputs yet: they are those of the very last step."""
@@ -71,16 +72,16 @@ class ForwardPasses:
         return [Call(call.transformer, call.args, call.kwargs) for call in calls]
 
     @torch.no_grad()
-    def _run(self, repeat: int | None, steps: int, profiler: StepProfiler | None) -> tuple[list[Tensor], Tensor]:
+    def _run(self, repeat: int | None, steps: int, profiler: StepProfiler | None) -> tuple[list[Any], Tensor]:
         """Gives the last step's outputs, and a sum that any step's NaN or infinity has reached."""
-        outputs: list[Tensor] = []
+        outputs: list[Any] = []
         checksum = torch.zeros((), device=self._timeline.device.torch)
         self._timeline.begin_steps()
         for step in range(steps):
             outputs.clear()
             places = calls_to_come(self._settings, repeat, step)
             outputs += [call.with_latents(shifted(call.latents, places)).repeat() for call in self._calls]
-            for output in outputs:
+            for output in tensors_in(outputs):
                 checksum += output.sum(dtype=torch.float32)
             if self._recorder and repeat is not None:
                 self._recorder.record_passes(outputs)

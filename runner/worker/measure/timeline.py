@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import psutil
+from msgspec.structs import astuple
 
 from runner import events
 from runner.events import Event, Phase
@@ -30,6 +31,7 @@ class Timeline:
         # What the output check holds on the host is no part of the run's figure.
         self.host_bytes_of_the_check = 0
         self._began = 0.0
+        self._paused: dict[Phase, tuple[float, events.Memory]] = {}
         self._last_mark: Mark | None = None
         self._unreported: deque[tuple[int, Mark, Mark, list[tuple[Mark, Mark]]]] = deque()
         self._waits: list[tuple[Mark, Mark]] = []
@@ -47,14 +49,28 @@ class Timeline:
         self._began = time.perf_counter()
 
     def end(self) -> None:
+        self.pause()
+        self.report_phases()
+
+    def pause(self) -> None:
+        """The phase may begin again before it is reported, and then counts with all its parts."""
         self.device.synchronize()
         seconds = time.perf_counter() - self._began
         self.device.weigh()
         self.report_finished_steps()
         memory = self._memory()
-        self.send(
-            events.PhaseEnded(rank=self.rank, phase=self.phase, repeat=self.repeat, seconds=seconds, memory=memory)
-        )
+        if earlier := self._paused.get(self.phase):
+            peaks = zip(astuple(memory), astuple(earlier[1]), strict=True)
+            seconds, memory = (
+                seconds + earlier[0],
+                events.Memory(*(one and max(one, other or 0) for one, other in peaks)),
+            )
+        self._paused[self.phase] = seconds, memory
+
+    def report_phases(self) -> None:
+        for phase, (seconds, memory) in self._paused.items():
+            self.send(events.PhaseEnded(self.rank, phase, self.repeat, seconds, memory))
+        self._paused.clear()
 
     @contextmanager
     def during(self, phase: Phase) -> Iterator[None]:
@@ -62,8 +78,8 @@ class Timeline:
         yield
         self.end()
 
-    def begin_steps(self) -> None:
-        self.step, self.step_ms, self._last_mark = 0, [], self.device.mark()
+    def begin_steps(self, first: int = 0) -> None:
+        self.step, self.step_ms, self._last_mark = first, self.step_ms if first else [], self.device.mark()
 
     def end_step(self) -> None:
         assert self.step is not None and self._last_mark is not None, "a step ended before the transformer was called"

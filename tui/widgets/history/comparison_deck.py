@@ -76,7 +76,7 @@ class ComparisonDeck(Deck):
             percents = [(step, 100 * error) for step, error in error_by_step(row.entry)]
             errors.append(Series(row.name, percents, color, drawings.letter(place), joined=False))
         self._charts["Steps"].show(times, max(len(one.points) for one in times), "ms")
-        steps = max(row.run.asked.num_inference_steps for row in comparison.rows)
+        steps = max(row.run.facts.steps for row in comparison.rows)
         self._charts["Errors"].show(errors, steps, "% from stock, by audited step")
 
     def _content(self, name: str, comparison: Comparison) -> RenderableType:

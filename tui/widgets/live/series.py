@@ -12,7 +12,7 @@ from vidbench.settings.sizes import size_in_bytes
 def step_series(state: RunState, baseline: Result | None, steps_total: int) -> list[Series]:
     points = step_points(state.timed_steps())
     recompiled = {
-        event.repeat * state.asked.num_inference_steps + event.step + 1
+        event.repeat * state.facts.steps + event.step + 1
         for event in state.compile_events
         if isinstance(event, events.Recompiled) and event.repeat is not None and event.step is not None
     }

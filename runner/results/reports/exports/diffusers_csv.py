@@ -59,7 +59,7 @@ def _half(row: Row | None) -> list[float | None]:
     if row is None or row.run.status != "ok":
         return [None, None]
     seconds, size = row.entry.mean(lambda run: run.denoise_s), row.entry.mean(lambda run: run.peak_memory_bytes)
-    steps = row.run.asked.num_inference_steps
+    steps = row.run.facts.steps
     return [seconds and _rounded(seconds / steps, 3), size and _rounded(size / 2**30, 2)]
 
 
