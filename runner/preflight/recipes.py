@@ -148,7 +148,7 @@ def _scheduler_changes(
         usual = ("FlowMatchEulerDiscreteScheduler", "UniPCMultistepScheduler", "DPMSolverMultistepScheduler")
         hint = nearest(name, usual, f"Give a class, such as {usual[0]}.")
         raise Refusal(f"diffusers has no scheduler {name}. {hint}")
-    is_flow = "shift" in config or bool(config.get("use_flow_sigmas"))
+    is_flow = "shift" in config or own.class_name.startswith("Flow") or bool(config.get("use_flow_sigmas"))
     shift = next((key for key in ("flow_shift", "shift") if key in takes), None)
     if (is_flow and not shift) or (shift == "shift" and not is_flow and name != own.class_name):
         raise Refusal(f"{model.title} is {'a' if is_flow else 'no'} flow-matching model, so {name} cannot sample it.")
@@ -161,7 +161,7 @@ def _scheduler_changes(
         if spacings := [key for key in _OTHER_SPACINGS if config.get(key) and key in takes]:
             notices.append(f"flow_shift takes the place of the scheduler's {' and '.join(spacings)}.")
         changes |= {str(shift): settings.flow_shift} | dict.fromkeys(spacings, False)
-    elif is_flow and shift not in config and (lost := config.get("flow_shift", config.get("shift"))) != 1:
+    elif is_flow and shift not in config and (lost := config.get("flow_shift", config.get("shift", 1))) != 1:
         notices.append(
             f"{name} does not read the checkpoint's shift of {lost:g}. To keep it, add --flow_shift {lost:g}."
         )

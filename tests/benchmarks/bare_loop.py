@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import re
 
 from diffusers.models import attention_dispatch
 
@@ -14,7 +15,10 @@ from runner.worker.loading import load_pipeline
 from runner.worker.workload import Workload
 from vidbench.attention.choice import choose_kernel
 from vidbench.attention.providers import load_kernel_module
+from vidbench.pipelines.schedulers import intercepting_updates
 from vidbench.settings.presets import load_preset
+
+_MASKED = {"LTX2VideoTransformer3DModel": "attn2", "HunyuanVideoTransformer3DModel": "."}
 
 
 def use_flash_attention_3(transformer, machine):
@@ -23,6 +27,11 @@ def use_flash_attention_3(transformer, machine):
     attention_dispatch.flash_attn_3_func = load_kernel_module(module).flash_attn_func
     attention_dispatch._CAN_USE_FLASH_ATTN_3 = True
     transformer.set_attention_backend("_flash_3")
+    # That backend refuses a mask.
+    masked = _MASKED.get(type(transformer).__name__, "^$")
+    for name, processor in transformer.attn_processors.items():
+        if re.search(masked, name):
+            processor._attention_backend = attention_dispatch.AttentionBackendName._NATIVE_CUDNN
 
 
 def main():
@@ -44,18 +53,20 @@ def main():
     if options.fa3:
         use_flash_attention_3(pipeline.transformer, machine)
     if options.compile:
-        pipeline.transformer.compile_repeated_blocks(fullgraph=True)
+        pipeline.transformer.compile_repeated_blocks(dynamic=False)
     if settings.cudagraph:
         pipeline = vidbench.apply(pipeline, cudagraph=True)
     marks = []
 
-    def mark(pipeline, step, timestep, tensors):
-        marks.append(device.mark())
-        return tensors
+    def mark(scheduler, step, args, kwargs):
+        output = step(*args, **kwargs)
+        if scheduler is pipeline.scheduler:
+            marks.append(device.mark())
+        return output
 
-    # A callback gives no start for the first step, so that step is the last of the warm-up.
-    steps = settings.warmup_steps + settings.num_inference_steps
-    pipeline(**workload.arguments(steps), output_type="latent", callback_on_step_end=mark)
+    # An update gives no start for the first step, so that step is the last of the warm-up.
+    with intercepting_updates(pipeline, mark):
+        workload.run(pipeline, settings.warmup_steps + settings.num_inference_steps)
     device.synchronize()
     timed = marks[settings.warmup_steps - 1 :]
     print(json.dumps([start.elapsed_time(end) for start, end in itertools.pairwise(timed)]))

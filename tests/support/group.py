@@ -164,7 +164,7 @@ def _serve(folder):
                 measure(plans[name], timeline, folder / name, peers)
             except Exception:
                 (folder / name / "error").write_text(traceback.format_exc())
-                if layout:
+                if layout and timeline.phase != "check":
                     raise  # The other ranks would wait for this one for ever.
                 continue
             if timeline.rank == 0:

@@ -127,6 +127,8 @@ def _kandinsky(name):
 
 
 def _motif(name):
+    if "Image" in name:
+        return None  # It reads the picture with its text encoder's vision tower.
     sizes = HEADS | {"num_single_layers": 1, "mlp_ratio": 1.0, "text_embed_dim": TEXT_WIDTH, "rope_axes_dim": (4, 6, 6)}
     parts = {"transformer": d.MotifVideoTransformer3DModel(**sizes), "guider": d.ClassifierFreeGuidance(5.0)}
     return wan_parts() | _flow() | parts

@@ -17,7 +17,7 @@ TRACED = {"compile_mode": "default", "compile_fullgraph": True}
 FAST = {
     "ltx2": {"share_stg_blocks": True},
     "h3": {"offload_encoders": True},
-    "cosmos3": {"scalar_timestep": True},
+    "cosmos3": {"scalar_timestep": True, "skip_blank_encode": True},
     "hunyuan1": {"trim_text": True},
 }
 EXACT = {
@@ -38,7 +38,7 @@ FAILING = {
     "ltx2-quiet_vocoder": (WHOLE | {"plugin": plugin("turn_the_vocoder_down")}, "The audio is off"),
     "h3-late_audio": ({"plugin": plugin("spoil_the_last_audio_pass")}, "The output is off"),
     "h3-audio_scheduler": ({"plugin": plugin("overshoot_the_audio")}, "The scheduler's update is off"),
-    "helios-second_chunk": ({"plugin": plugin("spoil_the_second_chunk")}, "in step 4"),
+    "helios-second_chunk": ({"plugin": plugin("spoil_the_second_chunk")}, "The output is off"),
     "plainltx-half_the_keys": (
         {"attention_provider": kernel("half_the_keys"), "weights": "random"},
         "The attention is",

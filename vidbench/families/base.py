@@ -51,6 +51,7 @@ class Traits:
     perturbs_a_pass: bool = False
     # Its transformer embeds a timestep for each token.
     embeds_each_timestep: bool = False
+    encodes_a_blank_clip: bool = False
     # The settings that have nothing to work on in it.
     lacks: tuple[str, ...] = ()
 

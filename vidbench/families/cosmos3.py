@@ -31,6 +31,7 @@ class Cosmos3(KnownFamily):
         guidance_modes=(),
         one_video_a_call=True,
         embeds_each_timestep=True,
+        encodes_a_blank_clip=True,
         splits_tokens=True,
         lacks=("fuse_qk_norm", "fuse_gelu"),
     )

@@ -81,11 +81,14 @@ class Compile(Technique):
         import torch
         from torch._inductor import list_mode_options
 
+        from vidbench.layers.unpacking import make_traceable
+
         options: dict[str, Any] = dict(list_mode_options(self.compile_mode))
         if self.inductor_flags:
             options |= _TUNING_FLAGS
         for transformer in target.transformers:
             modules = target.family.blocks(transformer) if self.compile_scope == "blocks" else [transformer]
+            make_traceable(transformer)
             target.family.prepare_for_compiling(transformer)
             if self.settings.share_first_attention and self.compile_scope == "blocks":
                 _give_own_frame(modules[0])

@@ -1,5 +1,6 @@
 """Loads LoRAs and merges them into the weights, so that a step costs what it did and every technique works."""
 
+import copy
 import json
 import re
 from functools import cache
@@ -103,7 +104,8 @@ def match_layers(source: str, given: str | dict[str, Tensor], pipeline_class: An
         raise Refusal(f"diffusers loads no LoRA into a {pipeline_class.__name__}.")
     model = type(transformer).__name__
     try:
-        converted = pipeline_class.lora_state_dict(given if isinstance(given, str) else dict(given))
+        # The converters scale some tensors in place, and loading converts once more.
+        converted = pipeline_class.lora_state_dict(copy.deepcopy(given))
     except (ValueError, KeyError, IndexError) as error:
         raise Refusal(f"The LoRA {source} matches no layer of {model}: {first_line(error)}") from error
     converted = converted[0] if isinstance(converted, tuple) else converted

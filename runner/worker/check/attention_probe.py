@@ -21,6 +21,7 @@ from runner.worker.diagnosis.capture import ReplacedSdpa
 from runner.worker.workload import Stop
 from vidbench.attention.mesh import Mesh
 from vidbench.families.base import Family
+from vidbench.layers.unpacking import is_packed, unpack_linears
 from vidbench.pipelines.parts import Pipeline, transformers_of
 
 SAMPLED_ROWS = 256
@@ -96,7 +97,7 @@ def judge_attention(
             # Rows that were trimmed away are masked.
             given[_TEXT] = pad(tensors[_TEXT], (0, 0, 0, given[_TEXT].shape[1] - tensors[_TEXT].shape[1]))
         given = tree_map_only(Tensor, lambda one: one.to(device), given)
-        module = copy.deepcopy(transformers_of(stock)[0].get_submodule(name)).to(device)
+        module = _plain_copy(transformers_of(stock)[0].get_submodule(name)).to(device)
         try:
             with ReplacedSdpa(_attend_sampled_rows):
                 rounded = _video_part(module(**given))
@@ -110,6 +111,13 @@ def judge_attention(
             noise = error_against_spread(rounded[:, rows], exact[:, rows])
             error = error_against_spread(tensors[_OUTPUT].to(device)[:, rows], exact[:, rows])
             yield Finding("attention", error, max(limit, ROUNDING_MARGIN * noise), f"in {name}", noise)
+
+
+def _plain_copy(module: nn.Module) -> nn.Module:
+    """diffusers' packed weights cannot be copied, so the copy shares them until it has unpacked them."""
+    shared = {id(layer.weight): layer.weight for layer in module.modules() if is_packed(layer)}
+    unpack_linears(duplicate := copy.deepcopy(module, shared))
+    return duplicate
 
 
 def _by_name(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
