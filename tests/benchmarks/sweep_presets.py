@@ -6,7 +6,7 @@ from tests.benchmarks.running import run_preset
 from vidbench.home import SHIPPED_PRESETS
 from vidbench.settings.presets import toml_files
 
-LOSSY = {"ltx_layerwise", "wan_fp8"}
+LOSSY = ("_layerwise", "_fp8")
 
 
 def main():
@@ -14,7 +14,7 @@ def main():
     for name in sys.argv[1:] or toml_files(SHIPPED_PRESETS):
         result = run_preset(name, "--tiny", "--repeats", 1)
         print(f"{name}: {result['status']}, check {result['check']['verdict']}", *result["warnings"], flush=True)
-        if (result["status"], result["check"]["verdict"]) != ("ok", "lossy" if name in LOSSY else "passed"):
+        if (result["status"], result["check"]["verdict"]) != ("ok", "lossy" if name.endswith(LOSSY) else "passed"):
             wrong.append(name)
     sys.exit(f"Not as they should be: {', '.join(wrong)}" if wrong else 0)
 

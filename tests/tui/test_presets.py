@@ -169,3 +169,17 @@ async def test_a_search_that_cannot_start_says_why():
         await user.sees("--max-memory")
         await user.press(*"--min-psnr=30", "enter")
         await user.is_told("Random weights make noise")
+
+
+async def test_families_are_a_key_away_and_a_recipe_is_typed_in_the_form():
+    async with dashboard(with_gpus(), (80, 24)) as user:
+        await user.sees("Presets: Wan")
+        await user.press("right", "right")
+        await user.sees("Presets: Cosmos3", "─ cosmos3_stock ")
+        await user.find("hunyuan")
+        await user.press("m", "home", "enter")
+        await user.sees("Presets: Wan", "─ wan_stock ")
+        await user.press("o")
+        await user.find("lora")
+        await user.press("enter", *"a/b:0.5", "enter")
+        await user.sees("--lora a/b:0.5")

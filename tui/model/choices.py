@@ -6,6 +6,7 @@ from typing import Literal
 
 from runner.preflight.suites import Suite, load_suite, suite_files
 from vidbench.errors import Refusal
+from vidbench.families import KNOWN_FAMILIES
 from vidbench.home import user_presets_folder
 from vidbench.settings.catalogue import catalogue
 from vidbench.settings.merging import merge
@@ -14,7 +15,10 @@ from vidbench.settings.schema import DEFAULTS
 
 Kind = Literal["preset", "suite"]
 
-_FAMILIES = {"wan": "Wan", "vace": "VACE", "cogvideox": "CogVideoX", "ltx": "LTX-Video", "hunyuan": "HunyuanVideo"}
+_FAMILIES = {
+    name: family.title
+    for name, family in sorted(KNOWN_FAMILIES.items(), key=lambda item: (item[0] != "wan", item[1].title.lower()))
+}
 _OTHER, _BROKEN = "Other models", "Broken files"
 
 

@@ -18,7 +18,7 @@ from tui.model.shelf import Shelf
 from tui.model.tuning import latest_report
 from tui.model.workbench import Workbench
 from tui.screens.base import MainScreen
-from tui.screens.dialogs import Ask, PickSeveral, Reader, typed_number
+from tui.screens.dialogs import Ask, Pick, PickSeveral, Reader, typed_number
 from tui.screens.form import SettingsForm
 from tui.screens.preset_files import edit_file, typed_file
 from tui.screens.starting import start, tune
@@ -117,6 +117,7 @@ class PresetsScreen(MainScreen):
     @on(RowTable.Moved)
     def _show_detail(self) -> None:
         choice = self._choice
+        set_title(self._table, f"Presets: {choice.family}" if choice else "Presets")
         set_title(self._detail, choice.name if choice else "")
         self._detail.show(describe(self.shelf, choice) if choice else "")
 
@@ -132,6 +133,28 @@ class PresetsScreen(MainScreen):
             marked = self.shelf.marked
             self.shelf.marked = [other for other in marked if other != key] + [key] * (key not in marked)
             self._show_rows()
+
+    def action_step_family(self, steps: int) -> None:
+        leaders = self._family_leaders(self._table.keys)
+        if choice := self._choice:
+            families = list(leaders)
+            self._table.go_to(leaders[families[(families.index(choice.family) + steps) % len(families)]])
+
+    @work
+    async def action_choose_family(self) -> None:
+        leaders = self._family_leaders(list(self.shelf.choices))
+        question = Pick("Go to which model family?", list(leaders), self._choice.family if self._choice else "")
+        if family := await self.app.push_screen_wait(question):
+            with self._filter.prevent(Input.Changed):
+                self._filter.action_drop()
+            self._show_rows()
+            self._table.go_to(leaders[family])
+
+    def _family_leaders(self, keys: list[str]) -> dict[str, str]:
+        leaders: dict[str, str] = {}
+        for key in keys:
+            leaders.setdefault(self.shelf.choices[key].family, key)
+        return leaders
 
     def action_back(self) -> None:
         if self._filter.value:

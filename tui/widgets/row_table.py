@@ -79,6 +79,10 @@ class RowTable(ScrollView, can_focus=True):
         """The key of the row under the cursor."""
         return self._rows[self._cursor].key if self._rows else None
 
+    @property
+    def keys(self) -> list[str]:
+        return [row.key for row in self._rows if row.key is not None]
+
     def show(self, rows: list[Row]) -> None:
         """The cursor stays on its row, if that is still there."""
         if rows == self._rows:

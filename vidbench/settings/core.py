@@ -6,16 +6,26 @@ import msgspec
 from msgspec import Meta
 
 from vidbench.families import KNOWN_FAMILIES
-from vidbench.settings.declaring import EXTENSION, MEASUREMENT, PARALLEL, SOURCE, WORKLOAD, Agreement, Role, about
+from vidbench.settings.declaring import (
+    EXTENSION,
+    MEASUREMENT,
+    PARALLEL,
+    RECIPE,
+    SOURCE,
+    WORKLOAD,
+    Agreement,
+    Role,
+    about,
+)
 from vidbench.settings.loras import MOST_LORAS
 
 MAX_STEPS = 10_000
 _FAMILIES = ", ".join(family.title for family in KNOWN_FAMILIES.values())
 
 
-def _sets_the_work(text: str, **limits: Any) -> Meta:
+def _sets_the_work(text: str, group: str = WORKLOAD, **limits: Any) -> Meta:
     """Runs that differ in it have no speed-up."""
-    return about(WORKLOAD, text, role=Role.WORKLOAD, **limits)
+    return about(group, text, role=Role.WORKLOAD, **limits)
 
 
 def _sets_the_video(text: str, group: str = WORKLOAD, **limits: Any) -> Meta:
@@ -61,31 +71,38 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     control_mask: Annotated[
         str, _sets_the_video("Video or picture, white where VACE makes the video anew.", form="file")
     ] = ""
-    batch_size: Annotated[int, _sets_the_work("Videos made by one call, each from other noise.", ge=1, le=64)] = 1
+    batch_size: Annotated[
+        int, _sets_the_work("Videos made by one call, each from other noise.", RECIPE, ge=1, le=64)
+    ] = 1
     lora: Annotated[
         tuple[str, ...],
         _sets_the_video(
             "LoRAs, each a file or a hub repository, with an optional strength as in `file:0.8`.",
+            RECIPE,
             form="loras",
             max_length=MOST_LORAS,
         ),
     ] = ()
     lora_2: Annotated[
         tuple[str, ...],
-        _sets_the_video("LoRAs for Wan A14B's second transformer.", form="loras", max_length=MOST_LORAS),
+        _sets_the_video("LoRAs for Wan A14B's second transformer.", RECIPE, form="loras", max_length=MOST_LORAS),
     ] = ()
     scheduler: Annotated[
-        str, _sets_the_video("Another of diffusers' schedulers, by its class, made from the checkpoint's config.")
+        str,
+        _sets_the_video("Another of diffusers' schedulers, by its class, made from the checkpoint's config.", RECIPE),
     ] = ""
     flow_shift: Annotated[
-        float, _sets_the_video("Shift of a flow-matching schedule. 0 keeps the checkpoint's.", ge=0, le=1_000)
+        float, _sets_the_video("Shift of a flow-matching schedule. 0 keeps the checkpoint's.", RECIPE, ge=0, le=1_000)
     ] = 0.0
     pipeline_args: Annotated[
-        dict[str, Any], _sets_the_work("Further arguments of the pipeline's call, as `name=value`.", form="arguments")
+        dict[str, Any],
+        _sets_the_work("Further arguments of the pipeline's call, as `name=value`.", RECIPE, form="arguments"),
     ] = {}
     safety_checker: Annotated[
         bool,
-        _sets_the_precision("Run the safety checker of published weights that have one. Their licence may demand it."),
+        _sets_the_precision(
+            "Run the safety checker of published weights that have one. Their licence may demand it.", RECIPE
+        ),
     ] = True
 
     weights: Annotated[
@@ -107,11 +124,11 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     transformer_file: Annotated[
         str,
         _sets_the_video(
-            "A `.safetensors` or `.gguf` file in place of the checkpoint's transformer.", SOURCE, form="file"
+            "A `.safetensors` or `.gguf` file in place of the checkpoint's transformer.", RECIPE, form="file"
         ),
     ] = ""
     transformer_2_file: Annotated[
-        str, _sets_the_video("The same for Wan A14B's second transformer.", SOURCE, form="file")
+        str, _sets_the_video("The same for Wan A14B's second transformer.", RECIPE, form="file")
     ] = ""
     size: Annotated[
         Literal["auto", "full", "tiny"],

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 from msgspec import Meta
 
 WORKLOAD = "Workload"
+RECIPE = "Recipe"
 SOURCE = "Source"
 ATTENTION = "Attention"
 COMPILE = "Compile"
@@ -18,7 +19,7 @@ PARALLEL = "Parallel"
 MEMORY = "Memory and precision"
 MEASUREMENT = "Measurement"
 EXTENSION = "Extension"
-GROUPS = (WORKLOAD, SOURCE, ATTENTION, COMPILE, PARALLEL, MEMORY, MEASUREMENT, EXTENSION)
+GROUPS = (WORKLOAD, RECIPE, SOURCE, ATTENTION, COMPILE, PARALLEL, MEMORY, MEASUREMENT, EXTENSION)
 
 MAX_RANKS = 64
 

@@ -112,6 +112,7 @@ def _facts(result: Result) -> Iterator[tuple[str, Any]]:
     substituted = {change.setting: change.used for change in result.facts.substituted}
     # A setting that is newer than the run was off for it.
     for name, asked in (DEFAULTS | result.settings).items():
+        asked = list(asked) if isinstance(asked, tuple) else asked  # As it is stored.
         used = result.effective.get(name, substituted.get(name, asked))
         was_replaced = name not in ("device", "gpus", "compile_cache") and used != asked
         yield name, f"{value_text(asked)} → {value_text(used)}" if was_replaced else asked

@@ -8,7 +8,7 @@ from vidbench.pipelines.parts import Pipeline
 
 
 def blocks_for(pipeline_class: Any, config: dict[str, Any], from_a_picture: bool) -> Any:
-    """Of the workflow for a video from text or from a picture, which may need fewer components than the checkpoint has."""
+    """Of one workflow, which may need fewer components than the checkpoint has."""
     blocks = getattr(diffusers, config.get("_blocks_class_name") or pipeline_class.default_blocks_name)()
     if not getattr(blocks, "_workflow_map", None):
         return blocks
