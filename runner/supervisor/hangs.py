@@ -3,6 +3,7 @@
 import linecache
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import get_args
 
@@ -20,16 +21,21 @@ _DISPATCHER = re.compile(r"torch/(_ops\.py|_library/)")
 _INNERMOST_FRAMES = 3
 
 
-def collect_stacks(job: Job, processes: dict[int, psutil.Process]) -> list[RankStack]:
+def collect_stacks(
+    job: Job, processes: dict[int, psutil.Process], ask_devices: Callable[[], None] = lambda: None
+) -> list[RankStack]:
     for process in processes.values():
         with suppress(psutil.Error):
             process.send_signal(STACK_SIGNAL)
+    deadline = time.monotonic() + _ANSWER_S
+    while time.monotonic() < deadline and not all(_main_thread(job, rank) for rank in processes):
+        time.sleep(0.02)
+    # Only now, because a thread that starts while the stacks are being written can garble them.
+    ask_devices()
     time.sleep(_ANSWER_S)
     stacks = []
     for rank in sorted(processes):
-        # faulthandler writes the main thread last.
-        main_thread = job.stack_file(rank).read_text(errors="replace").rpartition("(most recent call first):\n")[2]
-        device = _device_state(job, rank)
+        main_thread, device = _main_thread(job, rank), _device_state(job, rank)
         # NCCL's collectives return at once, so under it only an idle device leaves the question to the host's stack.
         waiting = _is_waiting(main_thread) if device in (None, "idle") else device != "computing"
         stacks.append(RankStack(rank, main_thread.rstrip(), waiting, device))
@@ -57,6 +63,12 @@ def blame(state: RunState, timeout_s: float) -> Failed:
     others = ", ".join(str(one.rank) for one in stuck if one is not first)
     also = f" Not seen to be waiting either: rank {others}." * bool(others)
     return Failed(first.rank, state.ranks[first.rank].phase, f"{silence} {where}{also}", kind=Fault.HANG)
+
+
+def _main_thread(job: Job, rank: int) -> str:
+    """faulthandler writes it last. Empty until it has."""
+    last = job.stack_file(rank).read_text(errors="replace").rpartition("(most recent call first):\n")[2]
+    return "" if last.rstrip().endswith("in _bootstrap") else last
 
 
 def _device_state(job: Job, rank: int) -> DeviceState | None:

@@ -121,8 +121,7 @@ class Monitor:
 
     def gather_stacks(self) -> None:
         running = {rank: process for rank, process in self._ranks.items() if not self.state.ranks[rank].finished}
-        self.launch.listener.ask_for_device_states()
-        for found in hangs.collect_stacks(self.launch.job, running):
+        for found in hangs.collect_stacks(self.launch.job, running, self.launch.listener.ask_for_device_states):
             self.launch.log.write(f"Rank {found.rank}, innermost call first:\n{found.stack}\n".encode())
             self.report(found)
 

@@ -3,7 +3,9 @@
 import importlib
 import os
 import platform
+import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -73,7 +75,15 @@ def _versions() -> dict[str, str | None]:
     if torch.version.hip:
         versions["rocm"] = torch.version.hip
     # A checkout on PYTHONPATH hides the installed one, whose metadata is still found.
-    return versions | {"diffusers": importlib.import_module("diffusers").__version__}
+    return versions | {"diffusers": _version_of_diffusers()}
+
+
+def _version_of_diffusers() -> str:
+    """From its source, because importing it takes twice as long as all the rest."""
+    spec = find_spec("diffusers")
+    source = Path(spec.origin).read_text(encoding="utf-8") if spec and spec.origin else ""
+    found = re.search(r'^__version__ = "(.+)"', source, re.MULTILINE)
+    return found[1] if found else str(importlib.import_module("diffusers").__version__)
 
 
 if __name__ == "__main__":

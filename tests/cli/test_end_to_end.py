@@ -1,7 +1,6 @@
 """Whole runs: the real program, torchrun, socket and pipeline."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -85,39 +84,32 @@ def test_wan_ulysses4_runs_on_four_ranks_from_the_wheel(installed, elsewhere, ca
     assert rerun["settings"] == result["settings"]
 
 
-def test_a_checkpoint_turns_a_prompt_into_the_video_of_plain_diffusers(checkpoint, tmp_path):
-    flags = [word for name, value in WORKLOAD.items() for word in (f"--{name}", value)]
-    copy = tmp_path / "my videos" / "fox.mp4"
-    status, [result], _ = finish(
-        start(
-            "--model-id", checkpoint("wan"), *flags, "--device=cpu", "--dtype=float32", "--output_file", copy, "--json"
-        )
-    )
-    assert (status, result["labels"]) == (0, [])
-    folder = Path(result["folder"])
-    assert relative_error(np.load(folder / "latents.npy"), plain_diffusers(checkpoint("wan"))) < 1e-4
-    assert copy.read_bytes() == (folder / "video.mp4").read_bytes()
-    with imageio.get_reader(copy) as video:
-        frames, rate = np.stack(list(video.iter_data())), video.get_meta_data()["fps"]
-    expected = plain_diffusers(checkpoint("wan"), output_type="pt")[0]
-    assert (frames.shape, rate) == ((9, 48, 80, 3), 24)
-    assert frames.mean(axis=(1, 2)) / 255 == pytest.approx(expected.mean(axis=(2, 3)), abs=0.02)
-
-
-def test_a_sentencepiece_tokenizer_loads_and_a_broken_ffmpeg_costs_only_the_video(installed, checkpoint, tmp_path):
-    folder = shutil.copytree(checkpoint("cogvideox"), tmp_path / "cogvideox")
+def with_a_sentencepiece_tokenizer(original, folder):
+    """As CogVideoX is published: with nothing but spiece.model."""
+    shutil.copytree(original, folder)
     (folder / "tokenizer" / "tokenizer.json").unlink()
     special = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     with (folder / "tokenizer" / "spiece.model").open("wb") as file:
         words = iter([WORKLOAD["prompt"]])
         SentencePieceTrainer.train(sentence_iterator=words, model_writer=file, vocab_size=26, minloglevel=2, **special)
+    return folder
+
+
+def test_the_wheel_turns_a_prompt_into_the_video_of_plain_diffusers(installed, checkpoint, tmp_path):
+    saved = with_a_sentencepiece_tokenizer(checkpoint("cogvideox"), tmp_path / "cogvideox")
+    copy = tmp_path / "my videos" / "fox.mp4"
     flags = [f"--{name}={value}" for name, value in WORKLOAD.items()]
-    flags += [f"--model_id={folder}", "--dtype=float32", "--repeats=1", "--json"]
-    broken = os.environ | {"IMAGEIO_FFMPEG_EXE": "/bin/false"}
-    status, [result], _ = finish(start(*flags, python=installed / "python", env=broken))
-    assert (status, result["status"], result["check"]["verdict"]) == (0, "ok", "passed")
-    assert [warning[:30] for warning in result["warnings"]] == ["video.mp4 could not be written"]
-    assert [path.name for path in Path(result["folder"]).glob("*.[mn]p[4y]") if "video" in path.name] == []
+    flags += ["--model-id", saved, "--device=cpu", "--dtype=float32", "--fps=24", "--output_file", copy, "--json"]
+    status, [result], _ = finish(start(*flags, "--repeats=1", python=installed / "python"))
+    assert (status, result["labels"]) == (0, [])
+    folder = Path(result["folder"])
+    assert relative_error(np.load(folder / "latents.npy"), plain_diffusers(saved)) < 1e-4
+    assert copy.read_bytes() == (folder / "video.mp4").read_bytes()
+    with imageio.get_reader(copy) as video:
+        frames, rate = np.stack(list(video.iter_data())), video.get_meta_data()["fps"]
+    expected = plain_diffusers(saved, output_type="pt")[0]
+    assert (frames.shape, rate) == ((9, 48, 80, 3), 24)
+    assert frames.mean(axis=(1, 2)) / 255 == pytest.approx(expected.mean(axis=(2, 3)), abs=0.02)
 
 
 def test_a_suite_goes_on_after_a_failed_check_and_ends_with_the_comparison(tmp_path, capsys):

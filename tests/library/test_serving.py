@@ -16,7 +16,7 @@ from runner.child_environment import child_environment
 from tests.support.checkpoints import load, relative_error, request_of
 from tests.support.group import plan_on_checkpoint
 from tests.support.machines import with_gpus
-from tests.support.service import FAST_PRESETS, TWO, abandon, applied, errors_of
+from tests.support.service import FAST_PRESETS, NEWER, TWO, abandon, applied, errors_of
 from vidbench.pipelines.target import Target
 
 TOLERANCE = 1e-4
@@ -41,7 +41,8 @@ def noting_shapes(module):
 
 @pytest.mark.parametrize("name", FAST_PRESETS)
 def test_each_familys_fast_preset_serves_a_mixed_series(checkpoint, name):
-    pipeline = applied(checkpoint(name), FAST_PRESETS[name], **EAGER, guidance="batched")
+    batched = {} if name in NEWER else {"guidance": "batched"}
+    pipeline = applied(checkpoint(name), FAST_PRESETS[name], **EAGER, **batched)
     assert wrong(errors_of(pipeline, checkpoint(name))) == {}
 
 

@@ -45,7 +45,9 @@ def write_frames(path, count):
 @pytest.mark.parametrize("name", toml_files(SHIPPED_PRESETS))
 def test_every_shipped_preset_runs_tiny_without_a_gpu_and_in_full_with_enough(name, tmp_path):
     picture = {"image": write_frames(tmp_path / "start.png", 1)} if "i2v" in name else {}
-    tiny, full = plan(name, NO_GPU), plan(name, with_gpus(8, installed=["flash_attn_interface"]), **picture)
+    extras = dict.fromkeys(("torchvision", "cosmos_guardrail"), "1")
+    equipped = replace(with_gpus(8, installed=["flash_attn_interface"]), versions=extras)
+    tiny, full = plan(name, NO_GPU), plan(name, equipped, **picture)
     assert (tiny.actual.size, tiny.actual.weights, tiny.actual.dtype) == ("tiny", "random", "float32")
     assert (full.actual.size, full.actual.weights, full.substituted) == ("full", "pretrained", ())
     assert tiny.actual.world_size == full.actual.world_size == len(full.gpus)

@@ -143,7 +143,7 @@ def _serve(folder):
     watch_compiler(timeline)
 
     def without_inductor(function, options, **how):
-        return with_inductor(function, backend="aot_eager", **how)
+        return with_inductor(function, backend="eager", **how)
 
     for layout, names in _turns(plans, rank, folder):
         size = layout.processes if layout else 1

@@ -14,10 +14,12 @@ from tests.support.checkpoints import load, relative_error, request_of, workload
 
 LONG_PROMPT = "a slow pan over a valley at dawn, with mist in the trees and a river far below " * 3
 TWO = {"prompt": ["a fox", LONG_PROMPT], "negative_prompt": ["blurry", ""]}
+NEWER = ("ltx2", "h3", "cosmos3", "hunyuan1")
 FAST_PRESETS = dict.fromkeys(("wan", "a14b", "i2v", "vace"), "wan_fast") | {
     "cogvideox_rope": "cogvideox_fast",
     "ltx": "ltx_fast",
     "hunyuan": "hunyuan_fast",
+    **{name: f"{name}_fast" for name in NEWER},
 }
 
 
@@ -44,7 +46,19 @@ def requests_for(folder):
         "guidance ends early": {"callback_on_step_end": _turn_guidance_off},
         "usual again": {},
     }
+    if folder.name == "h3":
+        requests = {"usual": {}, "long prompt": {"prompt": LONG_PROMPT, "seed": 1}, "other shape": {"width": 64}}
+        return {name: changes | {"num_inference_steps": 3} for name, changes in requests.items()}
+    if folder.name == "ltx2":
+        other_block = usual["pipeline_args"] | {"spatio_temporal_guidance_blocks": [2]}
+        requests |= {
+            "other block": {"pipeline_args": other_block},
+            "unguided": {"guidance_scale": 1.0, "audio_guidance_scale": 1.0},
+        }
+    if folder.name == "cosmos3":
+        requests["from a picture"] = {"image": str(folder / "picture.png")}
     left_out = {
+        "cosmos3": ["two videos", "two unguided", "shorter text"],
         "wan": [],
         "a14b": [],
         "i2v": ["shorter text"],

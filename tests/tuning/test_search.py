@@ -163,7 +163,7 @@ def test_a_loser_whose_time_includes_a_recompile_says_so(repeat, is_mentioned):
 
 
 def test_the_report_has_the_code_for_the_winner_and_nothing_wins_unconfirmed():
-    [code] = [one.verbatim for one in tuning_report(search(), None, []).sections if one.language == "python"]
+    [code] = [one.verbatim for one in tuning_report(search(), "mine", []).sections if one.language == "python"]
     assert 'quantize="fp8"' in code
     assert search(budget_s=100).winner is None
 

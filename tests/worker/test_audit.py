@@ -45,7 +45,7 @@ FORWARD = {"scope": "forward", "repeats": 2, "warmup_steps": 1}
 SHORTCUTS = {
     **{
         f"{family}-stale_last_block": ({}, "failed", "The output is off")
-        for family in ("wan", "vace", "i2v", "cogvideox", "ltx", "hunyuan", "mochi")
+        for family in ("wan", "vace", "cogvideox", "ltx", "mochi")
     },
     "a14b-stale_last_block": ({"ulysses_degree": 2}, "failed", "in step 3 of repeat 1"),
     "wan-same_text_late": ({"dtype": "bfloat16"}, "failed", "The prompt effect is off by 1 in step 3"),

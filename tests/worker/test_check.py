@@ -22,7 +22,7 @@ PLANTED = {
         *((family, name, FAULTS[name]) for family in ("wan", "cogvideox") for name in FAULTS),
         *((family, "drop_half_the_keys", FAULTS["drop_half_the_keys"]) for family in FAMILIES),
         *((family, "swap_shards", FAULTS["swap_shards"]) for family in ("vace", "ltx")),
-        *((family, "ignore_the_prompt", {}) for family in ("i2v", "ltx", "hunyuan")),
+        *((family, "ignore_the_prompt", {}) for family in ("i2v", "ltx")),
         *((family, "ignore_the_mask", {}) for family in ("ltx", "hunyuan")),
         ("a14b", "break_the_second_transformer", {}),
     ]

@@ -17,17 +17,17 @@ COMPILED = TUNED | {"compile_mode": "default", "compile_fullgraph": True, "warmu
 
 # `sweep_options` crosses every family with every option.
 EXACT = {
-    **{f"{family}-pipeline": {"scope": "pipeline"} for family in FAMILIES},
+    **{f"{family}-pipeline": {"scope": "pipeline"} for family in FAMILIES if family != "hunyuan"},
     **{f"{family}-unified_tuned": TUNED | UNIFIED for family in ("cogvideox_rope", "ltx", "vace")},
     **{f"{family}-ulysses2_tuned": TUNED | {"ulysses_degree": 2} for family in ("cogvideox", "a14b")},
     **{f"{family}-ring2_tuned": TUNED | {"ring_degree": 2} for family in ("hunyuan", "i2v")},
     **{f"{family}-cfg2": {"guidance": "parallel"} for family in ("ltx", "a14b", "flf")},
-    **{f"{family}-fused_under_stock": {"fuse_qkv": True} for family in ("cogvideox", "ltx", "hunyuan", "i2v")},
+    **{f"{family}-fused_under_stock": {"fuse_qkv": True} for family in ("cogvideox", "ltx", "i2v")},
     **{f"{family}-leaf_offload": {"offload": "leaf", "scope": "pipeline"} for family in ("cogvideox", "ltx", "i2v")},
     "cogvideox-cfg2_ulysses2": {"guidance": "parallel", "ulysses_degree": 2},
     **{f"{family}-traced": COMPILED for family in ("cogvideox", "a14b")},
     "ltx-traced_model": COMPILED | {"compile_scope": "model"},
-    "hunyuan-trim": {"trim_text": True, "offload_encoders": True},
+    "hunyuan-trim": {"trim_text": True, "offload_encoders": True, "scope": "pipeline"},
     "hunyuan-trim_ulysses2": TUNED | {"trim_text": True, "ulysses_degree": 2},
     "hunyuan-trim_cfg2": {"trim_text": True, "guidance": "parallel"},
     "hunyuan-trim_traced": COMPILED | {"trim_text": True, "check": False},

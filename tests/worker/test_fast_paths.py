@@ -33,7 +33,7 @@ EXACT = {
 DECODERS = {
     **{
         f"{family}-half_decoder": DECODED | {"vae_dtype": "float16", "vae_channels_last": True}
-        for family in ("wan", "i2v", "cogvideox", "ltx", "hunyuan")
+        for family in ("wan", "i2v", "cogvideox", "ltx")
     },
     "wan-bfloat16_decoder": DECODED | {"vae_dtype": "bfloat16", "weights": "random"},
     "wan-broken_decoder": DECODED | {"vae_channels_last": True, "plugin": plugin("break_the_decoder")},

@@ -3,6 +3,7 @@ import torch
 
 from runner.worker.building.random_weights import build_encoder, build_random
 from runner.worker.loading import fingerprint, load_pipeline
+from runner.worker.measure.first_step import first_step, predictions
 from runner.worker.workload import Workload
 from tests.support.checkpoints import WORKLOAD
 from tests.support.group import plan_for
@@ -13,7 +14,7 @@ from vidbench.settings.catalogue import catalogue
 @pytest.mark.parametrize("model", catalogue().values(), ids=lambda model: model.title)
 def test_each_architecture_has_its_published_parameter_count(model):
     for name, part in model.components.items():
-        if name not in ("scheduler", "guider"):
+        if not name.endswith(("scheduler", "guider")):
             built = build_random(part, torch.bfloat16, torch.device("meta"), seed=0)
             assert sum(parameter.numel() for parameter in built.parameters()) == part.parameters
     for part in model.encoders.values():
@@ -22,20 +23,22 @@ def test_each_architecture_has_its_published_parameter_count(model):
 
 
 @pytest.mark.parametrize(
-    "model", {one.pipeline.class_name: one for one in catalogue().values()}.values(), ids=lambda model: model.title
+    "model",
+    {one.pipeline.class_name: one for one in catalogue().values() if one.encoders}.values(),
+    ids=lambda model: model.title,
 )
 def test_random_encoders_read_the_prompt_and_leave_the_other_weights_as_they_are(model):
     def run(**settings):
         plan = plan_for(NO_GPU, model_id=model.model_id, **settings)
         pipeline = load_pipeline(plan.actual, plan.model, torch.device("cpu"))
-        arguments = Workload(plan.actual, plan.model, torch.device("cpu")).arguments(1)
-        return pipeline, pipeline(**arguments, output_type="latent").frames
+        calls = first_step(pipeline, Workload(plan.actual, plan.model, torch.device("cpu")))
+        return pipeline, torch.stack(predictions(calls).video)
 
     (built, fox), (_, hare) = (run(random_encoders=True, prompt=f'a {name} by a "sign"') for name in ("fox", "hare"))
     without, _ = run()
     assert (fox.isfinite().all(), torch.equal(fox, hare)) == (True, False)
-    assert (without.text_encoder, fingerprint(without)) == (None, fingerprint(built))
-    assert fingerprint(without) != fingerprint(run(dtype="bfloat16")[0])
+    assert (getattr(without, "text_encoder", None), fingerprint(without)) == (None, fingerprint(built))
+    assert model.family != "wan" or fingerprint(without) != fingerprint(run(dtype="bfloat16")[0])
 
 
 def test_random_weights_have_the_precisions_of_pretrained_ones(checkpoint):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.nn.functional import gelu
 
-from runner.worker.building.random_weights import build_random, load_pipeline
+from runner.worker.building.random_weights import build_random
+from runner.worker.loading import load_pipeline
 from runner.worker.measure.first_step import first_step
 from runner.worker.workload import Workload
 from tests.support.decoders import change_decoder

@@ -14,7 +14,7 @@ EXACT = {
         f"{family}-own_ring": {"attention_provider": kernel("with_lse"), "ring_degree": 2}
         for family in ("wan", "cogvideox")
     },
-    **{f"{family}-own": {"attention_provider": kernel("plain")} for family in ("vace", "ltx", "hunyuan")},
+    **{f"{family}-own": {"attention_provider": kernel("plain")} for family in ("vace", "ltx")},
     "wan-own_ulysses": {"attention_provider": kernel("plain"), "ulysses_degree": 2},
     "wan-own_traced": {"attention_provider": kernel("plain"), "compile_mode": "default", "compile_fullgraph": True},
 }

@@ -38,11 +38,10 @@ class _TraceablePacked(nn.Linear):
         from diffusers.quantizers.gguf.utils import GGML_QUANT_SIZES, dequantize_functions
 
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        kind = getattr(layer.weight, "quant_type", None)
+        kind: Any = getattr(layer.weight, "quant_type", None)
         self.weight, self.bias = nn.Parameter(layer.weight.as_subclass(Tensor), requires_grad=False), layer.bias
-        self._unpack, self._sizes = (
-            (None, (1, 1)) if kind is None else (dequantize_functions[kind], GGML_QUANT_SIZES[kind])
-        )
+        self._unpack: Any = dequantize_functions.get(kind)
+        self._sizes: tuple[int, int] = GGML_QUANT_SIZES.get(kind, (1, 1))
 
     def forward(self, states: Tensor) -> Tensor:
         weight, (values, size_bytes) = self.weight.data, self._sizes

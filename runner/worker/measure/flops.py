@@ -1,32 +1,37 @@
 """Counts the arithmetic of the transformer's calls: matrix products, convolutions and attention."""
 
 import inspect
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+from torch.utils.flop_counter import FlopCounterMode
 
 from vidbench.pipelines.parts import Pipeline, transformers_of
 
 
 def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
-    return int(sdpa_flop_count(query, key, value))
+    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
-# torch counts its CUDA attention kernels only.
-_OTHER_ATTENTION = {
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
-    torch.ops.aten._scaled_dot_product_fused_attention_overrideable: _attention_flops,
-}
+# torch counts only its CUDA kernels, and 2.11 refuses keys that have fewer heads than the queries.
+_KERNELS = (
+    "flash_attention_for_cpu",
+    "fused_attention_overrideable",
+    "flash_attention",
+    "efficient_attention",
+    "cudnn_attention",
+)
+_ATTENTION = {getattr(torch.ops.aten, f"_scaled_dot_product_{name}"): _attention_flops for name in _KERNELS}
 
 
 @contextmanager
 def counting_flops(pipeline: Pipeline) -> Iterator[list[int]]:
     """Gives a list that gains the count of each call."""
-    counter = FlopCounterMode(display=False, custom_mapping=_OTHER_ATTENTION)
+    counter = FlopCounterMode(display=False, custom_mapping=_ATTENTION)
     counts: list[int] = []
     with ExitStack() as hooks, ExitStack() as in_call:
 
