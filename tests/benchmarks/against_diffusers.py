@@ -21,7 +21,8 @@ def main():
     parser.add_argument("--scope", default="pipeline")
     parser.add_argument("--profile", action="store_true", help="in a second repeat")
     options = parser.parse_args()
-    settings = {"num_inference_steps": options.steps, "warmup_steps": 1}
+    # MiniMax-H3's second step has one more timestep than its first, and compiles anew.
+    settings = {"num_inference_steps": options.steps, "warmup_steps": 2 if options.family == "h3" else 1}
 
     flags = ["--scope", options.scope, "--repeats", 1 + options.profile, "--profile", options.profile]
     ours = run_preset(f"{options.family}_fast", *as_flags(settings), *flags)
@@ -30,7 +31,7 @@ def main():
     step_ms, check = median(ours["step_ms"][0]), ours["check"]
     print(f"{options.family}_fast: {step_ms:.1f} ms a step, decode {number(ours['decode_s'])} s", end=", ")
     print(f"compile {number(ours['compile_s'])} s, peak {gib(ours['peak_memory_bytes'])} GiB, {check['verdict']}")
-    print({one["name"]: number(one["error"]) for one in check["measures"]}, check["reason"], flush=True)
+    print({one["name"]: number(one["error"]) for one in check["measures"]}, check["reason"], *ours["warnings"], flush=True)
     if options.profile:
         run = open_run(Path(ours["folder"]))
         print({name: number(ms_a_step(run, name)) for name in CLASSES}, flush=True)

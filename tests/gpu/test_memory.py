@@ -12,6 +12,16 @@ CUDA = torch.device("cuda")
 
 
 @torch.no_grad()
+def test_a_language_model_on_the_host_runs_with_its_tied_head_and_without_it():
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, tie_word_embeddings=True)).eval()
+    tokens = torch.arange(8, device=CUDA)[None]
+    expected = [part(tokens)[0] for part in (model.to(CUDA), model.model)]
+    fetch_while_running(model.cpu(), CUDA)
+    torch.testing.assert_close([part(tokens)[0] for part in (model, model.model)], expected)
+
+
+@torch.no_grad()
 def test_an_encoder_on_the_host_gives_the_same_output_and_leaves_nothing_on_the_card():
     encoder = transformers.UMT5EncoderModel(transformers.UMT5Config(vocab_size=64, num_layers=12)).eval()
     tokens, weights = torch.arange(8)[None], sum(one.nbytes for one in encoder.parameters())

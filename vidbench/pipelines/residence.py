@@ -35,11 +35,10 @@ def pin_execution_device(pipeline: Pipeline, device: torch.device) -> None:
 def fetch_while_running(model: nn.Module, device: torch.device) -> ExitStack:
     """Until the result is closed. The host keeps its copy, so that nothing needs to be copied back."""
     hooks = fetch_each_block(model, device)
-    # Some pipelines call the body of a language model, and leave its head out.
+    # Some pipelines call only the body of a language model. Its head may share a weight with it.
     body = getattr(model, "base_model", model)
-    inside = set(map(id, _tensors([body])))
-    _fetch_around(body, tensors_outside_blocks(body), device, hooks)
-    _fetch_around(model, [one for one in tensors_outside_blocks(model) if id(one) not in inside], device, hooks)
+    for part in [model] if body is model else model.children():
+        _fetch_around(part, tensors_outside_blocks(part), device, hooks)
 
     def move_inputs(_: nn.Module, args: Any, kwargs: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: tensor.to(device), (args, kwargs))
