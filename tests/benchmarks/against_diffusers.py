@@ -31,7 +31,9 @@ def main():
     step_ms, check = median(ours["step_ms"][0]), ours["check"]
     print(f"{options.family}_fast: {step_ms:.1f} ms a step, decode {number(ours['decode_s'])} s", end=", ")
     print(f"compile {number(ours['compile_s'])} s, peak {gib(ours['peak_memory_bytes'])} GiB, {check['verdict']}")
-    print({one["name"]: number(one["error"]) for one in check["measures"]}, check["reason"], *ours["warnings"], flush=True)
+    print(
+        {one["name"]: number(one["error"]) for one in check["measures"]}, check["reason"], *ours["warnings"], flush=True
+    )
     if options.profile:
         run = open_run(Path(ours["folder"]))
         print({name: number(ms_a_step(run, name)) for name in CLASSES}, flush=True)

@@ -9,6 +9,7 @@ from huggingface_hub import constants
 
 from runner import events
 from runner.results.store.journal import JournalReader
+from runner.worker.building.loras import file_of
 from runner.worker.download import download
 from tests.support.checkpoints import WORKLOAD, plain_diffusers, relative_error
 from tests.support.group import plan_for
@@ -16,6 +17,7 @@ from tests.support.hub import COMMIT, REPO, serving
 from tests.support.machines import NO_GPU, with_gpus
 from tests.support.program import finish, start
 from vidbench.errors import Refusal
+from vidbench.settings.loras import Lora
 
 VAE = "vae/diffusion_pytorch_model.safetensors"
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"
@@ -117,6 +119,23 @@ def test_a_model_that_the_hub_does_not_give_is_refused_with_the_cause(
         del hub.files["model_index.json"]
     with pytest.raises(Refusal, match=message):
         fetch(model_id=model_id, revision="v9" if trouble == "revision" else "")
+
+
+def test_a_lora_is_fetched_by_its_repository_or_by_its_file(hub, tmp_path):
+    def fetch_lora(source):
+        return Path(file_of.__wrapped__(Lora(source), str(tmp_path))).read_bytes()
+
+    hub.files = {"README.md": b"words", "4step/high.safetensors": b"high"}
+    assert fetch_lora(REPO) == b"high"
+    hub.files["4step/low.safetensors"] = b"low"
+    assert fetch_lora(f"{REPO}/4step/low.safetensors") == b"low"
+    with pytest.raises(Refusal, match=f"has 2 .safetensors files.*{REPO}/4step/high.safetensors"):
+        fetch_lora(REPO)
+    with pytest.raises(Refusal, match=r"4step/lwo\.safetensors"):
+        fetch_lora(f"{REPO}/4step/lwo.safetensors")
+    hub.is_gated = True
+    with pytest.raises(Refusal, match="is gated"):
+        fetch_lora(f"{REPO}/4step/other.safetensors")
 
 
 def test_a_folder_has_no_revision(checkpoint):

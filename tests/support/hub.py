@@ -34,6 +34,11 @@ class Hub(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
+        if path.startswith(f"/api/models/{hub.repo}/tree/"):
+            files = [
+                {"type": "file", "path": name, "size": len(data), "oid": COMMIT} for name, data in hub.files.items()
+            ]
+            return self._answer(200, json.dumps(files).encode())
         if path.startswith(f"/api/models/{hub.repo}"):
             files = [{"rfilename": name, "size": hub.sizes.get(name, len(data))} for name, data in hub.files.items()]
             return self._answer(200, json.dumps({"id": hub.repo, "sha": COMMIT, "siblings": files}).encode())

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, list_repo_files
+from huggingface_hub import HfApi, hf_hub_download
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -52,7 +52,7 @@ def file_of(lora: Lora, cache_dir: str) -> str:
     owner, name, *inside = lora.source.split("/")
     repository = f"{owner}/{name}"
     try:
-        file = "/".join(inside) or only_weights_among(repository, list_repo_files(repository))
+        file = "/".join(inside) or only_weights_among(repository, HfApi().list_repo_files(repository))
         return hf_hub_download(repository, file, cache_dir=cache_dir or None)
     except Refusal:
         raise
