@@ -42,7 +42,7 @@ SCENES = [Scene(*words) for words in product(COLOURS, SHAPES, DIRECTIONS)]
 
 
 def draw(scenes: list[Scene], frames: int, side: int, device: torch.device) -> Tensor:
-    """Clips of [batch, colour, frame, row, column] in -1 to 1. Lengths here are shares of the picture's side."""
+    """Clips of [batch, colour, frame, row, column] in -1 to 1. Sizes and paths are shares of the picture's side."""
     count = len(scenes)
 
     def between(low: float, high: float) -> Tensor:

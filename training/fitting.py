@@ -16,6 +16,7 @@ from vidbench.pipelines.parts import Pipeline
 # Wan attends to its text's padding too. A few words are hard to find among the pipeline's 512 rows, so those come last.
 _TEXT_ROWS = (8, 8, 32, 128, 512)
 _SHARE_WITHOUT_PROMPT = 0.1
+_LEARNING_RATE = 1e-3
 _KL_WEIGHT = 1e-5
 _ENCODING_BATCH = 64
 
@@ -38,8 +39,8 @@ def _half_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu")
 
 
-def _fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int, rate: float) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.95), weight_decay=0, fused=True)
+def _fit(model: nn.Module, loss_at: Callable[[int], Tensor], steps: int) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), _LEARNING_RATE, betas=(0.9, 0.95), weight_decay=0, fused=True)
     schedule = get_cosine_schedule_with_warmup(optimizer, steps // 20, steps)
     device, start, losses = next(model.parameters()).device, time.monotonic(), []
     for step in range(steps):
@@ -67,7 +68,7 @@ def _fit_vae(pipeline: Pipeline, recipe: Recipe) -> None:
         divergence: Tensor = (posterior.mean**2 + posterior.var - posterior.logvar - 1).mean() / 2
         return functional.mse_loss(vae.decode(posterior.sample()).sample, clips) + _KL_WEIGHT * divergence
 
-    _fit(vae, loss_at, recipe.vae_steps, rate=1e-3)
+    _fit(vae, loss_at, recipe.vae_steps)
 
 
 @torch.no_grad()
@@ -104,4 +105,4 @@ def _fit_transformer(pipeline: Pipeline, recipe: Recipe, latents: Tensor, scenes
         timestep = sigma * pipeline.scheduler.config.num_train_timesteps
         return functional.mse_loss(transformer(noisy, timestep, text).sample, noise - clean)
 
-    _fit(transformer, loss_at, recipe.steps, rate=1e-3)
+    _fit(transformer, loss_at, recipe.steps)

@@ -11,7 +11,7 @@ from vidbench.pipelines.parts import Pipeline
 # Redundant clips give away their layout under much noise, so most steps belong there.
 FLOW_SHIFT = 5.0
 _LATENT_CHANNELS, _TEXT_WIDTH = 8, 64
-# The smallest that every attention kernel takes.
+# A size that the GPU attention kernels are built for.
 _HEAD_SIZE = 64
 _FIRST_LOG_VARIANCE = -8.0
 

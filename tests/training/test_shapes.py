@@ -47,8 +47,9 @@ def test_the_judge_accepts_no_other_video(spoil):
 
 def test_the_model_has_a_token_for_each_word_and_fits_16_mb(tmp_path):
     pipeline = untrained(Recipe())
-    assert {len(ids) for ids in pipeline.tokenizer([scene.prompt for scene in SCENES]).input_ids} == {6}
-    assert len({tuple(ids) for ids in pipeline.tokenizer([scene.prompt for scene in SCENES]).input_ids}) == len(SCENES)
+    tokens = pipeline.tokenizer([scene.prompt for scene in SCENES]).input_ids
+    assert {len(ids) for ids in tokens} == {6}
+    assert len({tuple(ids) for ids in tokens}) == len(SCENES)
     pipeline.to(torch.float16).save_pretrained(tmp_path)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 16e6
 
