@@ -5,8 +5,7 @@ from runner.worker.building.random_weights import build_encoder, build_random
 from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.measure.first_step import first_step, predictions
 from runner.worker.workload import Workload
-from tests.support.checkpoints import WORKLOAD
-from tests.support.group import plan_for
+from tests.support.group import plan_for, plan_on_checkpoint
 from tests.support.machines import NO_GPU
 from vidbench.settings.catalogue import catalogue
 
@@ -41,12 +40,13 @@ def test_random_encoders_read_the_prompt_and_leave_the_other_weights_as_they_are
     assert model.family != "wan" or fingerprint(without) != fingerprint(run(dtype="bfloat16")[0])
 
 
-def test_random_weights_have_the_precisions_of_pretrained_ones(checkpoint):
+@pytest.mark.parametrize("name", ["wan", "cogvideox", "ltx", "hunyuan", "ltx2", "h3", "cosmos3", "hunyuan1"])
+def test_random_weights_have_the_precisions_of_pretrained_ones(checkpoint, name):
     def precisions(weights):
-        plan = plan_for(NO_GPU, **WORKLOAD, model_id=str(checkpoint("wan")), weights=weights)
+        plan = plan_on_checkpoint(NO_GPU, checkpoint(name), {"dtype": "bfloat16", "weights": weights})
         pipeline = load_pipeline(plan.actual, plan.model, torch.device("cpu"))
-        parts = torch.nn.ModuleList([pipeline.transformer, pipeline.vae])
+        built = {part: getattr(pipeline, part) for part in plan.model.components}
+        parts = torch.nn.ModuleDict({part: one for part, one in built.items() if isinstance(one, torch.nn.Module)})
         return {name: tensor.dtype for name, tensor in (*parts.named_parameters(), *parts.named_buffers())}
 
     assert precisions("random") == precisions("pretrained")
-    assert set(precisions("random").values()) == {torch.bfloat16, torch.float32}

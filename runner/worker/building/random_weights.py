@@ -66,8 +66,10 @@ def build_encoder(part: Component, dtype: torch.dtype, device: torch.device, see
 
 
 def _set_precisions(module: nn.Module, dtype: torch.dtype, kept_in_float32: set[str]) -> None:
-    for name, parameter in module.named_parameters():
-        parameter.data = parameter.data.to(torch.float32 if kept_in_float32.intersection(name.split(".")) else dtype)
+    """A checkpoint holds some buffers too, and those are loaded as the weights are."""
+    for name, stored in module.state_dict(keep_vars=True).items():
+        if stored.is_floating_point():
+            stored.data = stored.data.to(torch.float32 if kept_in_float32.intersection(name.split(".")) else dtype)
 
 
 @contextmanager
