@@ -95,6 +95,19 @@ def test_fp8_attention_loses_nothing_to_a_mean_that_the_keys_share(monkeypatch, 
     assert (lse - expected_lse).abs().max() < 0.2
 
 
+def test_fp8_attention_loses_nothing_to_a_mean_that_the_values_share(monkeypatch, inputs):
+    query, key, value = inputs
+    shared, expected = 30 * torch.randn(2, 1, 3, 16), exact(*inputs)[0]
+    output = released_fa3(monkeypatch, "fa3_fp8").attend(query, key, value + shared)
+    assert (output - shared - expected).norm() / expected.norm() < 0.08
+
+
+def test_a_head_size_that_has_no_fp8_kernel_is_not_quantised(monkeypatch, inputs):
+    narrow = [one[..., :8] for one in inputs]
+    provider = provider_of(monkeypatch, "fa3_fp8", lambda *tensors, return_attn_probs: exact(*tensors))
+    torch.testing.assert_close(provider.attend_with_lse(*narrow), exact(*narrow))
+
+
 def test_sage_1_leaves_the_callers_keys_alone(monkeypatch, inputs):
     keys = inputs[1].clone()
     torch.testing.assert_close(provider_of(monkeypatch, "sage", sage_1).attend(*inputs), exact(*inputs)[0])

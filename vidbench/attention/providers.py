@@ -18,11 +18,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS
 from vidbench.attention.user_kernel import UserKernel
-from vidbench.kernels.fp8 import quantize_heads, quantize_keys
+from vidbench.kernels.fp8 import quantize_centred, quantize_heads
 from vidbench.settings.declaring import is_function
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 AttendWithLse = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+# FA3 takes other head sizes only in 16 bits.
+_FP8_HEAD_MULTIPLE = 16
 
 
 @dataclass(frozen=True)
@@ -132,11 +135,14 @@ def _released_fa3(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _flash_fp8(flash_attn_func: Callable[..., Any]) -> Provider:
-    def attend_centred(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (query, q_descale), (value, v_descale) = quantize_heads(query), quantize_heads(value)
-        key, k_descale, mean = quantize_keys(key)
+    def attend_centred(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
+        if query.shape[3] % _FP8_HEAD_MULTIPLE:
+            return *_output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True)), 0.0
+        query, q_descale = quantize_heads(query)
+        (key, k_descale, key_mean), (value, v_descale, value_mean) = quantize_centred(key), quantize_centred(value)
         descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
-        return *_output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True, **descales)), mean
+        output, lse = _output_and_lse(flash_attn_func(query, key, value, return_attn_probs=True, **descales))
+        return (output + value_mean).to(output.dtype), lse, key_mean
 
     def attend_with_lse(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         # Each rank of a ring has taken off another mean, so the scores must get theirs back.

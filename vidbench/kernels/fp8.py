@@ -20,15 +20,16 @@ def quantize_heads(states: Tensor) -> tuple[Tensor, Tensor]:
     return values, scales[:, 0, :, 0]
 
 
-def quantize_keys(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Like `quantize_heads`, of the keys less their mean, which it gives too.
+def quantize_centred(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Like `quantize_heads`, of keys or values less their mean, which it gives too.
 
-    Trained keys share a large mean, which would use up FP8's few bits. Softmax ignores what all keys have in common.
+    Tokens often share a large mean, which would use up FP8's few bits. Softmax ignores what all keys have in common,
+    and passes on unchanged what all values have.
     """
-    mean = keys.mean(1, keepdim=True, dtype=torch.float32)
+    mean = states.mean(1, keepdim=True, dtype=torch.float32)
     # From the extremes, so that the mean and the peak come from one read.
-    peaks = torch.maximum(keys.amax(1, keepdim=True) - mean, mean - keys.amin(1, keepdim=True))
-    values, scales = _scaled(keys - mean, peaks.amax(3, keepdim=True))
+    peaks = torch.maximum(states.amax(1, keepdim=True) - mean, mean - states.amin(1, keepdim=True))
+    values, scales = _scaled(states - mean, peaks.amax(3, keepdim=True))
     return values, scales[:, 0, :, 0], mean
 
 
