@@ -32,6 +32,7 @@ Phase = Literal[
     "save",
     "check",
     "diagnose",
+    "yardsticks",
 ]
 Status = Literal["queued", "running", "ok", "failed", "cancelled", "interrupted"]
 # Of a rank in a run that hangs. "busy" is one of the last two, where they cannot be told apart.

@@ -2,7 +2,10 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_data_path
 
@@ -10,6 +13,8 @@ from platformdirs import user_data_path
 INSTALL_ROOT = Path(__file__).resolve().parent.parent
 _IN_THE_WHEEL = INSTALL_ROOT / "vidbench" / "presets"
 SHIPPED_PRESETS = _IN_THE_WHEEL if _IN_THE_WHEEL.is_dir() else INSTALL_ROOT / "presets"
+# The small trained model. No hub id has a colon.
+SHAPES_ID, SHAPES_FOLDER = "vidbench:shapes", INSTALL_ROOT / "vidbench" / "shapes"
 
 # In a run's folder.
 RESULT_FILE = "result.json"
@@ -18,6 +23,11 @@ SETTINGS_FILE = "settings.toml"
 
 def home() -> Path:
     return Path(os.environ.get("VIDBENCH_HOME") or user_data_path("vidbench")).expanduser().absolute()
+
+
+def model_location(model_id: str) -> str:
+    """A folder, or an id on the hub."""
+    return str(SHAPES_FOLDER) if model_id == SHAPES_ID else model_id
 
 
 def runs_folder() -> Path:
@@ -29,12 +39,18 @@ def user_presets_folder() -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old file or the new one, never a part, also after a loss of power."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -1,6 +1,7 @@
 """Compare runs. The first is the baseline. Two labels are compared preset by preset."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from runner.cli.flags import Parser, spellings
@@ -12,8 +13,9 @@ from runner.results.analysis.labelled import labelled_entries
 from runner.results.analysis.limits import FLAGS, Limits, number
 from runner.results.analysis.lookup import find_entries, find_newest_entries
 from runner.results.analysis.pairing import Pairing, pair_up
+from runner.results.analysis.perceptual import DEFAULT_MODEL
 from runner.results.reports.comparison_report import comparison_report, overrides
-from runner.results.reports.exports.formats import FORMATS, export, format_for, in_format
+from runner.results.reports.exports.formats import FORMATS, export, format_for, in_pieces
 from runner.results.reports.pairing_report import pairing_report
 from runner.results.reports.terminal import draw_report
 from runner.results.store.folders import load_history
@@ -24,7 +26,7 @@ _RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest ro
 _LIMIT_HELP = {
     "slower_percent": ("PERCENT", "exit 3 if total or denoising time grew by more than this, beyond noise"),
     "memory_percent": ("PERCENT", "exit 3 if peak memory grew by more than this"),
-    "min_psnr_db": ("DB", "exit 1 if a run's frames are further from the baseline's"),
+    "min_psnr_db": ("DB", "exit 1 if a run's worst video is further from the baseline's"),
     "max_latent_error": ("X", "exit 1 if a run's final latents have a larger relative error against the baseline's"),
 }
 _STATUSES = {
@@ -39,6 +41,10 @@ _STATUSES = {
 def main(words: list[str]) -> int:
     arguments = _parser().parse(words)
     subject = _find(arguments.runs, Limits(**{name: getattr(arguments, name) for name in FLAGS}))
+    if arguments.perceptual or arguments.perceptual_model != DEFAULT_MODEL:
+        if isinstance(subject, Pairing):
+            raise Refusal("--perceptual has no place in the table of two labels. Compare the runs of one preset.")
+        subject = replace(subject, perceptual=arguments.perceptual_model)
     _write(subject, "json" if arguments.json else arguments.format, arguments.output)
     rulings = subject.rulings if isinstance(subject, Pairing) else rule(subject)
     if arguments.output or arguments.format or arguments.json or not sys.stdout.isatty():
@@ -51,7 +57,13 @@ def _parser() -> Parser:
     parser = Parser("compare", __doc__, epilog="A limit that cannot be judged, or a neighbour on a GPU, exits 2.")
     parser.add_argument("runs", nargs="+", metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--format", choices=list(FORMATS), help="default: by FILE's ending; tables on a terminal; md")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="write to this file, with charts beside Markdown")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="write to this file: .md with charts beside it, .html with videos"
+    )
+    parser.add_argument("--perceptual", action="store_true", help="also measure a learned distance, on the CPU")
+    parser.add_argument(
+        *spellings("perceptual_model")[::-1], default=DEFAULT_MODEL, metavar="ID", help="a DINOv2; default: %(default)s"
+    )
     for name, flag in FLAGS.items():
         metavar, text = _LIMIT_HELP[name]
         parser.add_argument(
@@ -86,6 +98,7 @@ def _write(subject: Comparison | Pairing, format_name: str | None, output: Path 
         export(subject, format_name or format_for(output), output.expanduser())
         say(f"Wrote {output}")
     elif format_name or not sys.stdout.isatty():
-        print_text(in_format(subject, format_name or "md"))
+        for piece in in_pieces(subject, format_name or "md"):
+            print_text(piece)
     else:
         print_rich(draw_report(pairing_report(subject) if isinstance(subject, Pairing) else comparison_report(subject)))

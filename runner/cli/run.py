@@ -50,6 +50,7 @@ def add_run_flags(parser: Parser) -> Parser:
     parser.add_argument("--suite", **named, help="run its presets, then compare them")  # type: ignore[arg-type]
     parser.add_argument("--rounds", type=int, default=1, metavar="N", help="run all N times, in turn: A B A B")
     parser.add_argument("--label", metavar="NAME", help="label the runs, for `compare label:A label:B`")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="export their comparison, as `compare` would")
     parser.add_argument("--resume", action="store_true", help="skip runs finished with these settings and environment")
     parser.add_argument(*spellings("dry_run"), action="store_true", help="check, print what would run, start nothing")
     parser.add_json_flag()
@@ -66,6 +67,8 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
         raise Refusal(f"--rounds must be 1 or more, not {arguments.rounds}.")
     members = [member for name in arguments.suite for member in load_suite(name).members(overrides)]
     members += [Member(load_preset(name), overrides) for name in arguments.preset or [DEFAULT_PRESET] * (not members)]
+    if arguments.output and arguments.output.suffix.lower() == ".mp4":
+        raise Refusal("--output is for the report. The video goes to --output_file.")
     label = "" if arguments.label is None else parse_label(arguments.label)
     nodes = parse_nodes(arguments.nnodes, arguments.node_rank, arguments.rdzv_endpoint)
     if arguments.resume and nodes.count > 1:
@@ -86,7 +89,7 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
     for notice in dict.fromkeys(notice for plan in planned.plans for notice in plan.notices):
         say(notice)
     if not arguments.dry_run:
-        return run_schedule(planned, arguments.json, finished)
+        return run_schedule(planned, arguments.json, finished, arguments.output)
     left = [plan for place, plan in enumerate(planned.plans) if place not in finished]
     for plan in left:
         _print_plan(plan, arguments.json, titled=len(planned.plans) > 1)

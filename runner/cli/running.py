@@ -9,9 +9,10 @@ from runner.cli.output import ExitStatus, print_json, print_rich, say
 from runner.cli.progress_display import show_progress
 from runner.preflight.plan import Plan
 from runner.preflight.schedule import Schedule, Skipped
-from runner.results.analysis.comparison import by_workload
+from runner.results.analysis.comparison import Comparison, by_workload
 from runner.results.analysis.entry import into_entries
 from runner.results.reports.comparison_report import comparison_report
+from runner.results.reports.exports.formats import export, format_for
 from runner.results.reports.run_report import describe_failure, run_report, summary_line
 from runner.results.reports.terminal import draw_report
 from runner.results.store.result import Result
@@ -19,7 +20,9 @@ from runner.supervisor.run import supervise
 from vidbench.errors import Refusal
 
 
-def run_schedule(schedule: Schedule, as_json: bool, finished: Mapping[int, Result] | None = None) -> int:
+def run_schedule(
+    schedule: Schedule, as_json: bool, finished: Mapping[int, Result] | None = None, output: Path | None = None
+) -> int:
     """`finished` holds the stored runs that stand for plans, by their place."""
     is_alone = len(schedule.plans) == 1
     results: list[Result] = []
@@ -48,6 +51,9 @@ def run_schedule(schedule: Schedule, as_json: bool, finished: Mapping[int, Resul
     if not is_alone and results and results[0].has_all_ranks:
         _compare(results, seated, as_json)
     report_skipped(schedule.skipped)
+    if output and results and results[0].has_all_ranks:
+        export(Comparison(into_entries(seated)), format_for(output), output.expanduser())
+        say(f"Wrote {output}")
     return max([*map(exit_status, results), *unstarted])
 
 
@@ -61,6 +67,7 @@ def _compare(results: list[Result], seated: list[Result], as_json: bool) -> None
     for comparison in [] if as_json else by_workload(into_entries(seated)):
         print_rich(draw_report(comparison_report(comparison)))
     runs = [str(results[0].group)] if results == seated else [run.id for run in results]
+    say("A file that ends in .html has the videos side by side.")
     say(f"To export this: python -m runner compare {' '.join(runs)} --output comparison.md")
 
 

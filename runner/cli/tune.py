@@ -75,7 +75,7 @@ def _parser() -> Parser:
     add("preset", "NAME_OR_FILE", "the workload, and the settings to start from", default=DEFAULT_PRESET)
     add("world_size", "N", "ranks to use; default: the preset's", type=int)
     add("max_memory", "SIZE", "all that the fullest rank holds on its card, such as 60GB", type=parse_memory)
-    add("min_psnr", "DB", "against the preset as given; needs pretrained weights", type=number)
+    add("min_psnr", "DB", "of the worst video, against the preset as given; needs pretrained weights", type=number)
     add("budget", "TIME", "such as 8m or 1h30m; default: 30m", type=parse_duration, default="30m")
     add("save_as", "NAME", "of the winner's preset; default: NAME_tuned")
     add("output", "FILE", "also write the report here, as Markdown", type=Path)

@@ -6,15 +6,20 @@ from pathlib import Path
 from runner.preflight.machine import Machine
 from runner.preflight.plan import steps_per_repeat
 from runner.preflight.weighing import encoder_bytes
+from runner.video_files import keeps_all_frames
 from vidbench.families import FAMILIES
+from vidbench.home import SHAPES_ID
 from vidbench.settings.catalogue import ANY_SHAPE, Model
 from vidbench.settings.deciding import Substitution, describe_substitutions
 from vidbench.settings.declaring import as_text
+from vidbench.settings.prompts import each_pair
 from vidbench.settings.schema import Settings
 from vidbench.settings.sizes import size_text
 from vidbench.settings.versions import untested_diffusers
 from vidbench.techniques import techniques_on
 from vidbench.techniques.base import idle
+
+_NOTABLE_BYTES = 2**30
 
 
 def notices(
@@ -28,6 +33,8 @@ def notices(
         )
     elif actual.weights == "random":
         yield _about_random_weights(actual, model)
+    elif asked.model_id == SHAPES_ID:
+        yield "shapes is a small model for demonstration. Its figures say nothing about large models."
     if substituted:
         yield describe_substitutions(substituted)
     if asked.attention_provider == "auto":
@@ -54,6 +61,18 @@ def notices(
     for technique in techniques_on(actual):
         yield from technique.notices(model)
     yield from _about_diffusers(actual, model, machine)
+
+
+def about_videos(asked: Settings, actual: Settings, prompts: tuple[str, ...]) -> Iterator[str]:
+    pairs = len(each_pair(prompts, actual.seeds or [actual.seed]))
+    if actual.repeats > asked.repeats:
+        yield f"Each of the {pairs} pairs of prompt and seed is a timed repeat."
+    if asked.yardsticks and not actual.yardsticks:
+        yield "Only a run with exact output makes yardsticks, so this one makes none."
+    videos = (2 * pairs + 1 if actual.yardsticks else pairs) * actual.batch_size
+    size = videos * actual.num_frames * actual.height * actual.width * 3
+    if actual.scope == "pipeline" and keeps_all_frames(actual) and size > _NOTABLE_BYTES:
+        yield f"The frames of its videos are kept for comparisons, and take {size_text(size)} of disk."
 
 
 def _about_random_weights(actual: Settings, model: Model) -> str:

@@ -11,9 +11,11 @@ from runner.preflight.interpreter import OWN_INTERPRETER, Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.nodes import Nodes
 from vidbench.families import FAMILIES
+from vidbench.home import SHAPES_ID
 from vidbench.settings.catalogue import Model
 from vidbench.settings.deciding import Substitution
 from vidbench.settings.hardware import Gpu
+from vidbench.settings.prompts import Request, each_pair
 from vidbench.settings.schema import Settings
 
 
@@ -59,6 +61,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     loads_on_host: bool = False
     # Those of the notices which say that a setting has no effect.
     idle_notices: tuple[str, ...] = ()
+    prompts: tuple[str, ...] = ()
+
+    @property
+    def requests(self) -> list[Request]:
+        return each_pair(self.prompts or [self.actual.prompt], self.actual.seeds or [self.actual.seed])
 
     @property
     def name(self) -> str:
@@ -102,8 +109,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             **{name: getattr(self.actual, name) for name in (*names, "placement", *shape)},
             "steps_per_repeat": steps_per_repeat(self.actual, self.model),
             "starts_from_image": self.model.uses_image(self.actual),
+            "prompt_texts": list(self.prompts) if self.asked.prompts else [],
             "runs_encoders": not self.model.makes_up_inputs(self.actual),
             "gpus": list(self.gpu_indices),
+            "demonstration": self.asked.model_id == SHAPES_ID,
             "nnodes": self.nodes.count,
             "node_rank": self.nodes.rank,
             "substituted": msgspec.to_builtins(list(self.substituted)),

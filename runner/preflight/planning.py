@@ -7,16 +7,18 @@ from msgspec.structs import replace
 from runner.preflight.interpreter import interpreter_of
 from runner.preflight.machine import Machine, as_seen_by
 from runner.preflight.model_rules import check_model_rules
-from runner.preflight.notices import notices
+from runner.preflight.notices import about_videos, notices
 from runner.preflight.placement import choose_gpus, threads_per_rank
 from runner.preflight.plan import Plan
 from runner.preflight.recipes import with_recipe
+from runner.preflight.requests import prompts_of, with_requests
 from runner.preflight.resolve import resolve
 from runner.preflight.rules import check_rules
 from runner.preflight.weighing import check_weights_fit, loads_on_the_host
 from vidbench.attention.choice import usable_kernels
 from vidbench.errors import Refusal
 from vidbench.families.base import GENERIC
+from vidbench.home import model_location
 from vidbench.settings.catalogue import Model
 from vidbench.settings.deciding import Substitution, fit_to_hardware, substitutions
 from vidbench.settings.declaring import as_text, is_function
@@ -39,12 +41,14 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     check_diffusers(machine.versions.get("diffusers"))
     asked, model = resolve(preset.layers, overrides, machine)
     check_rules(asked)
-    check_model_rules(asked, model)
+    prompts = prompts_of(asked, overrides)
+    check_model_rules(replace(asked, prompt=prompts[0]), model)
     model, of_the_recipe = with_recipe(asked, model, machine)
     _check_torchvision(asked, model, machine)
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
+    actual = with_requests(replace(actual, model_id=model_location(asked.model_id)), prompts, model)
     chosen, eligible = choose_gpus(actual, machine)
     actual, gpus = replace(actual, gpus=chosen), tuple(machine.gpus[index] for index in chosen)
     actual, kernel_module = fit_to_hardware(actual, model, gpus, machine)
@@ -53,7 +57,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     _check_cards(actual, gpus)
     if must_fit:
         check_weights_fit(actual, model, gpus, machine)
-    said = [*notices(asked, actual, model, substituted, machine), *of_the_recipe]
+    said = [*notices(asked, actual, model, substituted, machine), *about_videos(asked, actual, prompts), *of_the_recipe]
     return Plan(
         preset=preset.name,
         command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),
@@ -72,6 +76,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
         interpreter=machine.interpreter,
         origins=machine.origins,
         eligible_gpus={index: machine.gpus[index] for index in eligible},
+        prompts=prompts,
         loads_on_host=loads_on_the_host(actual, model, gpus, machine),
     )
 

@@ -7,6 +7,7 @@ import msgspec
 from runner.preflight.checkpoints import find_model
 from runner.preflight.machine import Machine
 from vidbench.errors import Refusal
+from vidbench.home import model_location
 from vidbench.settings.catalogue import Model
 from vidbench.settings.merging import merge
 from vidbench.settings.schema import DEFAULTS, SETTINGS, TRANSFORMER_FILES, Settings
@@ -22,7 +23,12 @@ def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine
     variant = stated["weight_variant"] if loads_files else None
     replaced = [part for name, part in TRANSFORMER_FILES.items() if stated[name]]
     model = find_model(
-        stated["model_id"], stated["cache_dir"], machine.interpreter, stated["revision"], variant, replaced
+        model_location(stated["model_id"]),
+        stated["cache_dir"],
+        machine.interpreter,
+        stated["revision"],
+        variant,
+        replaced,
     )
     size = _decide_size(stated, model, machine)
     if size == "tiny":

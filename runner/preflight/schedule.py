@@ -39,4 +39,12 @@ def schedule(members: list[Member], machine: Machine, rounds: int = 1, label: st
         for round_index in range(rounds)
         for slot, (member, plan) in enumerate(runnable)
     ]
-    return Schedule(plans, skipped)
+    baseline = runnable[0][0].preset_name if runnable else ""
+    return Schedule([_yardsticks_only_for(baseline, plan) for plan in plans], skipped)
+
+
+def _yardsticks_only_for(baseline: str, plan: Plan) -> Plan:
+    """They double a run's time, and a comparison reads only those of one round of its baseline."""
+    if plan.preset == baseline and not plan.seat.round:
+        return plan
+    return replace(plan, actual=replace(plan.actual, yardsticks=False))

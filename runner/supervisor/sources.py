@@ -9,8 +9,10 @@ from typing import Any
 from runner.preflight.interpreter import Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.user_code import source_file
+from vidbench.errors import Refusal
 from vidbench.settings.declaring import is_function
 from vidbench.settings.loras import read_lora
+from vidbench.settings.prompts import read_prompts
 from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, LORA_SETTINGS, TRANSFORMER_FILES, Settings
 
 _GIT_S = 30
@@ -31,6 +33,9 @@ def hash_files(settings: Settings, interpreter: Interpreter) -> dict[str, str]:
         loras = enumerate(map(read_lora, getattr(settings, name)), 1)
         paths |= {f"{name} {at}": _file_of(Path(lora.source)) for at, lora in loras if lora.is_local}
     hashes = {}
+    with suppress(Refusal):
+        if settings.prompts:  # Of what it says, however it was saved.
+            hashes["prompts"] = hashlib.sha256("\n".join(read_prompts(settings.prompts)).encode()).hexdigest()
     for name, path in paths.items():
         with suppress(OSError):
             if path:

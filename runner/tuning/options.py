@@ -36,6 +36,7 @@ QUANTISED = _with_purpose(Purpose.QUANTISES)
 AUTOTUNE = _with_purpose(Purpose.AUTOTUNES)
 FAST = _with_purpose(Purpose.FAST)
 EXTRAS = _with_purpose(Purpose.EXTRA)
+MILDER, BOLDER = ({option.name: getattr(option, side) for option in _DECLARED} for side in ("milder", "bolder"))
 FOR_DECODING, FOR_DENOISING = _freeing("decode"), _freeing("denoise")
 # In 16 bits. The lossiest first.
 LOSSY = tuple(name for name, values in OPTIONS.items() if losses_of(Settings.of(values | {"dtype": "bfloat16"})))

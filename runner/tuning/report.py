@@ -84,7 +84,11 @@ def _question(space: Space) -> str:
     limits = [
         f"{goal.world_size} rank{'s' * (goal.world_size > 1)}",
         *[f"at most {gib(goal.max_memory_bytes)} GiB"] * (goal.max_memory_bytes is not None),
-        *([] if goal.min_psnr_db is None else [f"at least {goal.min_psnr_db:g} dB against {space.preset.name}"]),
+        *(
+            []
+            if goal.min_psnr_db is None
+            else [f"at least {goal.min_psnr_db:g} dB in every video against {space.preset.name}"]
+        ),
         *["lossless"] * goal.lossless,
         f"a budget of {clock(goal.budget_s)}",
     ]

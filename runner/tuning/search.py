@@ -155,10 +155,25 @@ class Search:
         uncached = [one for one in self._fit_trials() if one.is_confirmed and one.screen]
         if best := min(uncached, key=lambda one: one.total_s, default=None):
             candidate = self.space.candidate(best.candidate.layout, {*best.candidate.wanted, cache})
-            if cache in candidate.options:
-                self._confirm(trial := Trial(candidate), best.cost_in_full_s, repeats=1)
-                self.trials += [trial] * bool(trial.full)
-                self.untried += [candidate] * (not trial.full)
+            if cache in candidate.options and (first := self._try_in_full(candidate, best)):
+                self._try_other_strengths(cache, first, best)
+
+    def _try_other_strengths(self, option: str, first: Trial, like: Trial) -> None:
+        """Until the PSNR crosses its limit."""
+        was_met = not first.shortfall(self.goal)
+        for values in (options.BOLDER if was_met else options.MILDER)[option] if first.psnr_db is not None else ():
+            candidate = self.space.varied(first.candidate, values)
+            trial = self._try_in_full(candidate, like) if candidate.changes != first.candidate.changes else None
+            if trial is None or was_met == bool(trial.shortfall(self.goal)):
+                return
+
+    def _try_in_full(self, candidate: Candidate, like: Trial) -> Trial | None:
+        self._confirm(trial := Trial(candidate), like.cost_in_full_s, repeats=1)
+        if not trial.full:
+            self.untried.append(candidate)
+            return None
+        self.trials.append(trial)
+        return trial
 
     def _confirm(self, trial: Trial, cost_s: Callable[[int], float], repeats: int) -> None:
         repeats = next((count for count in range(repeats, 0, -1) if self._clock() + cost_s(count) < self._end), 0)
@@ -168,7 +183,7 @@ class Search:
             trial.passed_over = "could not be confirmed within the budget"
         elif trial.full and self.goal.min_psnr_db is not None and self.reference and self.reference.is_confirmed:
             is_reference = trial is self.reference
-            trial.psnr_db = math.inf if is_reference else fidelity(self.reference.latest, trial.full.result).psnr_db
+            trial.psnr_db = math.inf if is_reference else fidelity(self.reference.latest, trial.full.result).worst()
         if trial.full:
             self._stop_if_disturbed(trial.full, self._end)
 

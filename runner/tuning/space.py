@@ -1,7 +1,7 @@
 """Turns a choice of layout and options into a plan, leaving out what cannot run here or would change nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from runner.preflight.interpreter import interpreter_of
@@ -84,6 +84,12 @@ class Space:
         applied, changes, _ = self._apply(layout, set(wanted))
         return Candidate(self._name(layout, applied), layout, wanted, frozenset(applied), changes, self.plan(changes))
 
+    def varied(self, candidate: Candidate, values: Values) -> Candidate:
+        """Without the values that the command line fixes."""
+        changes = candidate.changes | {name: value for name, value in values.items() if name not in self._fixed}
+        name = f"{candidate.name} at {', '.join(f'{value:g}' for value in values.values())}"
+        return replace(candidate, name=name, changes=changes, plan=self.plan(changes))
+
     def plan(self, changes: Values) -> Plan:
         """Weights that do not fit are no obstacle here: the search goes on from a run that is short of memory."""
         return preflight(self.preset, self._base | changes, self._machine, must_fit=False)
@@ -91,9 +97,10 @@ class Space:
     def screening_plan(self, candidate: Candidate, check: bool) -> Plan:
         steps = min(_SCREENED_STEPS, candidate.plan.actual.num_inference_steps)
         unchecked: Values = {} if check else {"check": False, "check_limit": 0.0, "audit": "sample"}
-        return self.plan(
-            candidate.changes | {"num_inference_steps": steps, "repeats": 1, "output_file": ""} | unchecked
-        )
+        one_video: Values = {"repeats": 1, "output_file": ""}
+        if len(requests := candidate.plan.requests) > 1:
+            one_video |= {"prompts": "", "seeds": (), **requests[0]._asdict()}
+        return self.plan(candidate.changes | {"num_inference_steps": steps} | one_video | unchecked)
 
     def cannot_fit(self, plan: Plan) -> bool:
         """Whether the weights, and what decoding is allowed beside them, are over the limit. That needs no run."""
@@ -160,7 +167,7 @@ class Space:
 
 def _base_settings(stated: Values, fixed: Values, goal: Goal) -> Values:
     """What every candidate has, beyond the preset."""
-    needed: Values = {"check": True, "placement": "devices", "profile": False}
+    needed: Values = {"check": True, "placement": "devices", "profile": False, "yardsticks": False}
     if goal.max_memory_bytes is not None or goal.min_psnr_db is not None or stated.get("scope") == "attention":
         needed["scope"] = "pipeline"
     for name, value in needed.items():

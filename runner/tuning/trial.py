@@ -56,7 +56,8 @@ class Trial:
     def cost_in_full_s(self, repeats: int) -> float:
         measured = self.screen or self.full
         assert measured is not None
-        return measured.wall_s - sum(measured.result.repeat_s["total"]) + self.missing_check_s + repeats * self.total_s
+        passes = max(repeats, len(self.candidate.plan.requests))
+        return measured.wall_s - sum(measured.result.repeat_s["total"]) + self.missing_check_s + passes * self.total_s
 
     def shortfall(self, goal: Goal) -> str:
         if (problem := goal.shortfall(self.latest)) or goal.min_psnr_db is None or not self.is_confirmed:

@@ -23,6 +23,7 @@ from runner.worker.joining import join_ranks
 from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.measure.compile_events import compile_cache_outcome, watch_compiler
 from runner.worker.measure.forward_passes import ForwardPasses
+from runner.worker.measure.fresh_inputs import place_of
 from runner.worker.measure.one_pass import Output
 from runner.worker.measure.passes import PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
@@ -32,6 +33,7 @@ from runner.worker.projection import Traffic, projected_mesh
 from runner.worker.saving import save_output
 from runner.worker.sound import sample_rate_of
 from runner.worker.workload import Workload
+from runner.worker.yardsticks import make_yardsticks
 from vidbench.errors import Refusal
 from vidbench.pipelines.parts import Pipeline, transformers_of
 from vidbench.pipelines.target import Target
@@ -98,14 +100,13 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
 
     peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
-        output = _time_repeats(pipeline, workload, timeline, peers, check, traffic, folder)
+        output = _time_repeats(pipeline, workload, plan, timeline, peers, check, traffic, folder)
     if attention and attention.left_a_masked_call:
         warn(f"Self-attention with a mask ran on torch's kernel, and not on {settings.attention_provider}.")
     if timeline.rank == 0:
         _report_execution(plan, output, timeline)
-        if settings.placement != "projected":
-            with timeline.during("save"):
-                save_output(output, plan, sample_rate_of(pipeline), folder, timeline.send)
+    if settings.yardsticks:
+        make_yardsticks(pipeline, workload, plan, timeline, peers, folder)
     check.finish(pipeline, workload)
 
 
@@ -121,6 +122,7 @@ def _require_same_weights(pipeline: Pipeline, peers: Peers) -> None:
 def _time_repeats(
     pipeline: Pipeline,
     workload: Workload,
+    plan: Plan,
     timeline: Timeline,
     peers: Peers,
     check: OutputCheck,
@@ -128,7 +130,11 @@ def _time_repeats(
     folder: Path,
 ) -> Output:
     settings, recorder = workload.settings, check.start_recording()
-    passes = (ForwardPasses if settings.scope == "forward" else PipelinePasses)(pipeline, workload, timeline, recorder)
+    passes = (
+        ForwardPasses(pipeline, workload, timeline, recorder)
+        if settings.scope == "forward"
+        else PipelinePasses(pipeline, workload, plan.requests, timeline, recorder)
+    )
     steps = steps_per_repeat(settings, workload.model)
     with passes.warmed_up():
         for repeat in range(settings.repeats):
@@ -141,6 +147,9 @@ def _time_repeats(
             if settings.placement == "projected":
                 facts = {"bytes_per_repeat": traffic.size_bytes, "collectives_per_repeat": traffic.collectives}
                 timeline.send(events.Observed(facts=facts))
+            elif timeline.rank == 0 and (place := place_of(settings, plan.requests, repeat)) is not None:
+                with timeline.during("save"):
+                    save_output(output, plan, sample_rate_of(pipeline), folder, timeline.send, place)
     return output
 
 

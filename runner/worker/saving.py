@@ -1,4 +1,4 @@
-"""Writes what the last repeat produced into the run's folder. A file that cannot be written costs no measurement."""
+"""Writes what a repeat produced into the run's folder. A file that cannot be written costs no measurement."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -12,43 +12,59 @@ from PIL import Image
 
 from runner.events import FRAMES_FILE, LATENTS_FILE, Event, Observed, Warned
 from runner.preflight.plan import Plan
+from runner.video_files import (
+    ALL_FRAMES_FILE,
+    AUDIO_FILE,
+    SAMPLED_FRAMES,
+    VIDEO_FILE,
+    evenly_spaced,
+    keeps_all_frames,
+    numbered,
+)
 from runner.worker.measure.one_pass import Output
 from runner.worker.sound import write_wav, write_with_sound
 from vidbench.families.base import GENERIC
 
-VIDEO = "video.mp4"
-# Enough for PSNR and SSIM. A whole video, uncompressed, would add hundreds of megabytes to every run.
-_FRAMES_KEPT = 12
+Send = Callable[[Event], None]
 
 
-def save_output(
-    output: Output, plan: Plan, sample_rate: int | None, folder: Path, send: Callable[[Event], None]
-) -> None:
+def save_output(output: Output, plan: Plan, sample_rate: int | None, folder: Path, send: Send, place: int = 0) -> None:
+    """`place` is that of its prompt and seed among the run's."""
     settings = plan.actual
-    with _writing(folder / LATENTS_FILE, send) as path:
-        np.save(path, output.latents.numpy())
-    for index, video in enumerate(() if output.video is None else output.video):
-        frames, ending = np.stack([_as_bytes(frame) for frame in video]), f"-{index + 1}" if index else ""
+    for index, frames in save_arrays(output, plan, folder, send, place):
         if not index:
             _check_shape(frames.shape[:3], plan, send)
-            with _writing(folder / FRAMES_FILE, send) as path:
-                np.save(path, frames[np.unique(np.linspace(0, len(frames) - 1, _FRAMES_KEPT).round().astype(int))])
-        with _writing(mp4 := folder / f"video{ending}.mp4", send) as path:
+        with _writing(mp4 := numbered(folder, VIDEO_FILE, index), send) as path:
             # The default block size of 16 would rescale other frame sizes.
             export_to_video(list(map(Image.fromarray, frames)), str(path), fps=settings.fps, macro_block_size=2)
         if output.audio is not None:
-            with _writing(wav := folder / f"audio{ending}.wav", send) as path:
-                write_wav(path, output.audio[index], sample_rate)
+            with _writing(wav := numbered(folder, AUDIO_FILE, index), send) as path:
+                write_wav(path, output.audio[index % settings.batch_size], sample_rate)
             if mp4.exists() and wav.exists():
                 with _writing(mp4, send) as path:
                     write_with_sound(path, mp4, wav)
-    if settings.output_file and (folder / VIDEO).exists():
+    if settings.output_file and not place and (folder / VIDEO_FILE).exists():
         with _writing(Path(settings.output_file), send) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / VIDEO, path)
+            shutil.copyfile(folder / VIDEO_FILE, path)
 
 
-def _check_shape(made: tuple[int, ...], plan: Plan, send: Callable[[Event], None]) -> None:
+def save_arrays(output: Output, plan: Plan, folder: Path, send: Send, place: int) -> list[tuple[int, np.ndarray]]:
+    """Saves what comparisons read, and gives each video's frames with its index in the run."""
+    with _writing(numbered(folder, LATENTS_FILE, place), send) as path:
+        np.save(path, output.latents.numpy())
+    videos = [] if output.video is None else [np.stack([_as_bytes(frame) for frame in one]) for one in output.video]
+    indexed = list(enumerate(videos, place * plan.actual.batch_size))
+    for index, frames in indexed:
+        with _writing(numbered(folder, FRAMES_FILE, index), send) as path:
+            np.save(path, frames[evenly_spaced(len(frames))])
+        if len(frames) > SAMPLED_FRAMES and keeps_all_frames(plan.actual):
+            with _writing(numbered(folder, ALL_FRAMES_FILE, index), send) as path:
+                np.save(path, frames)
+    return indexed
+
+
+def _check_shape(made: tuple[int, ...], plan: Plan, send: Send) -> None:
     """Preflight has refused what a known family would round. Another pipeline's figures are of what it made."""
     asked = (plan.actual.num_frames, plan.actual.height, plan.actual.width)
     if made != asked:
@@ -61,7 +77,7 @@ def _check_shape(made: tuple[int, ...], plan: Plan, send: Callable[[Event], None
 
 
 @contextmanager
-def _writing(path: Path, send: Callable[[Event], None]) -> Iterator[Path]:
+def _writing(path: Path, send: Send) -> Iterator[Path]:
     """Gives a draft's path, so that a failure leaves no half file, and no earlier one is lost."""
     draft = path.with_name(f".draft-{path.name}")
     try:
@@ -73,7 +89,7 @@ def _writing(path: Path, send: Callable[[Event], None]) -> Iterator[Path]:
         with suppress(OSError):
             draft.unlink()
         cause = (getattr(error, "strerror", None) or str(error)).strip().partition("\n")[0]
-        hint = " Does ffmpeg work? IMAGEIO_FFMPEG_EXE names it." if path.name == VIDEO else ""
+        hint = " Does ffmpeg work? IMAGEIO_FFMPEG_EXE names it." if path.name == VIDEO_FILE else ""
         send(Warned(f"{path.name} could not be written ({cause}). The figures stand.{hint}"))
 
 

@@ -1,6 +1,7 @@
 """A call of the pipeline: its arguments, and what it made."""
 
 from contextlib import suppress
+from copy import copy
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -15,6 +16,7 @@ from vidbench.pipelines.parts import Pipeline, is_modular
 from vidbench.pipelines.patching import patched
 from vidbench.settings.catalogue import Model
 from vidbench.settings.media import read_image
+from vidbench.settings.prompts import Request
 from vidbench.settings.schema import Settings
 
 
@@ -32,7 +34,7 @@ class Made(NamedTuple):
 
 class Workload:
     def __init__(self, settings: Settings, model: Model, device: torch.device) -> None:
-        self.settings, self.model = settings, model
+        self.settings, self.model, self._device = settings, model, device
         self.family = FAMILIES[model.family]
         self._inputs: dict[str, Any] = {name: getattr(settings, name) for name in ("height", "width", "num_frames")}
         self._inputs |= _text(settings, model, device) | self.family.extra_arguments(settings)
@@ -46,7 +48,15 @@ class Workload:
         if model.arguments:
             self._inputs["fps"] = settings.fps
 
-    def arguments(self, steps: int, seed: int | None = None) -> dict[str, Any]:
+    def asking(self, request: Request) -> "Workload":
+        """The same, but for the prompt and the seed."""
+        other = copy(self)
+        other.settings = replace(self.settings, prompt=request.prompt, seed=request.seed)
+        if request.prompt != self.settings.prompt:
+            other._inputs = self._inputs | _text(other.settings, self.model, self._device)
+        return other
+
+    def arguments(self, steps: int) -> dict[str, Any]:
         arguments = self._inputs | {"num_inference_steps": steps}
         if names := self.model.arguments:
             taken = [name for name in arguments if name in names or not hasattr(self.settings, name)]
@@ -57,12 +67,10 @@ class Workload:
             for name, value in self.settings.pipeline_args.items()
         }
         # On the CPU, so that every rank, every device and plain diffusers draw the same noise.
-        return arguments | {
-            "generator": torch.Generator("cpu").manual_seed(self.settings.seed if seed is None else seed)
-        }
+        return arguments | {"generator": torch.Generator("cpu").manual_seed(self.settings.seed)}
 
-    def run(self, pipeline: Pipeline, steps: int, seed: int | None = None, decode: bool = False) -> Made:
-        arguments = self.arguments(steps, seed)
+    def run(self, pipeline: Pipeline, steps: int, decode: bool = False) -> Made:
+        arguments = self.arguments(steps)
         if not is_modular(pipeline):
             made = pipeline(**arguments, output_type="pt" if decode else "latent")
             first, audio = next(iter(vars(made).values())), getattr(made, "audio", getattr(made, "sound", None))

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 
@@ -107,11 +108,13 @@ def test_fidelity_is_of_latents_and_uncompressed_frames():
     assert (reseeded.psnr_db, "seed" in reseeded.note) == (None, True)
 
 
-def test_the_frontier_weighs_speed_memory_and_fidelity():
-    def run(name, ms, latents=1, extra=()):
-        return with_output(stored_run(step_ms=[ms] * 3, name=name, extra=extra), latents, 0)
+def test_the_frontier_weighs_speed_memory_and_the_frames_or_else_the_latents():
+    def run(name, ms, latents=1, frames=0, extra=()):
+        return with_output(stored_run(step_ms=[ms] * 3, name=name, extra=extra), latents, frames)
 
-    runs = run("stock", 900), run("exact", 600), run("rough", 300, 1.5, [LOSSY]), run("worse", 400, 2, [LOSSY])
+    runs = run("stock", 900), run("exact", 600), run("rough", 300, 1.5, 9, [LOSSY]), run("mild", 400, 2, 3, [LOSSY])
+    assert [row.name for row in compared(*runs).frontier] == ["exact", "rough", "mild"]
+    Path(runs[0].folder, "frames.npy").unlink()
     assert [row.name for row in compared(*runs).frontier] == ["exact", "rough"]
 
 

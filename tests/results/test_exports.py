@@ -47,7 +47,7 @@ def test_an_output_file_gets_its_pictures_beside_it(capsys, tmp_path):
     assert call(capsys, "compare", *runs, "--output", report)[0] == 0
     tokens = MarkdownIt().parse(report.read_text())
     links = [child.attrs["src"] for token in tokens for child in token.children or [] if child.type == "image"]
-    assert [Image.open(tmp_path / unquote(link)).width for link in links] == [880] * 4
+    assert [Image.open(tmp_path / unquote(link)).width for link in links] == [880, 512, *[880] * 4]
     assert "∞" in report.read_text()
     call(capsys, "compare", *runs, "--output", tmp_path / "out.JSON")
     assert json.loads((tmp_path / "out.JSON").read_text())["rows"][1]["frames_identical"] is True

@@ -42,7 +42,7 @@ def write_frames(path, count):
     return str(path)
 
 
-@pytest.mark.parametrize("name", toml_files(SHIPPED_PRESETS))
+@pytest.mark.parametrize("name", [name for name in toml_files(SHIPPED_PRESETS) if not name.startswith("shapes")])
 def test_every_shipped_preset_runs_tiny_without_a_gpu_and_in_full_with_enough(name, tmp_path):
     picture = {"image": write_frames(tmp_path / "start.png", 1)} if "i2v" in name else {}
     extras = dict.fromkeys(("torchvision", "cosmos_guardrail"), "1")

@@ -18,6 +18,7 @@ from runner.events import Checked, EventStream, Observed, encode_event
 from runner.preflight.plan import Plan
 from runner.preflight.planning import preflight
 from tests.support.checkpoints import workload_of
+from vidbench.settings.merging import SEVERAL_FOR_ONE
 from vidbench.settings.presets import Preset
 from vidbench.settings.values import parse_values
 
@@ -62,6 +63,10 @@ def run_cases(cases, machine, checkpoint, folder, timeout_s=TIMEOUT_S, **variabl
         name: plan_on_checkpoint(machine, checkpoint(name.partition("-")[0]), settings)
         for name, settings in sorted(cases.items())
     }
+    return run_plans(plans, folder, timeout_s, **variables)
+
+
+def run_plans(plans, folder, timeout_s=TIMEOUT_S, **variables):
     (folder / "plans.json").write_bytes(msgspec.json.encode(plans))
     with _start_torchrun(folder, variables) as torchrun:
         try:
@@ -73,7 +78,8 @@ def run_cases(cases, machine, checkpoint, folder, timeout_s=TIMEOUT_S, **variabl
 
 def plan_on_checkpoint(machine, saved, settings):
     base = workload_of(saved.name, saved) | {"model_id": str(saved), "dtype": "float32"}
-    return plan_for(machine, saved, **base | settings)
+    replaced = [one for several, one in SEVERAL_FOR_ONE.items() if several in settings]
+    return plan_for(machine, saved, **{name: base[name] for name in base if name not in replaced} | settings)
 
 
 def _start_torchrun(folder, variables):

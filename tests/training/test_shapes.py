@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import diffusers
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from training.fitting import train
 from training.judge import colour_and_direction
 from training.model import untrained
 from training.recipe import Recipe
+from vidbench.home import SHAPES_ID, model_location
 
 CPU = torch.device("cpu")
 
@@ -52,6 +56,15 @@ def test_the_model_has_a_token_for_each_word_and_fits_16_mb(tmp_path):
     assert len({tuple(ids) for ids in tokens}) == len(SCENES)
     pipeline.to(torch.float16).save_pretrained(tmp_path)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 16e6
+
+
+def test_the_shipped_weights_follow_their_prompt_in_plain_diffusers():
+    folder = Path(model_location(SHAPES_ID))
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 16e6
+    pipeline = diffusers.WanPipeline.from_pretrained(folder, dtype=torch.float32)
+    shape = {"num_frames": 13, "height": 128, "width": 128, "num_inference_steps": 4, "guidance_scale": 3}
+    [video] = pipeline("a green square moves down", **shape, generator=torch.Generator().manual_seed(0)).frames
+    assert colour_and_direction(video) == ("green", "down")
 
 
 def test_training_moves_every_weight_and_follows_from_the_seed():

@@ -8,6 +8,7 @@ from runner.results.store.folders import RESULT, load_history, set_label
 from tests.support.dashboard import copy_examples, dashboard
 from tests.support.journals import FAILED, live_run, stored_run, with_output
 from tests.support.machines import NO_GPU
+from tests.support.videos import prompts_file, run_with_videos
 
 
 def order_of(user, *names):
@@ -145,3 +146,20 @@ async def test_a_key_copies_the_python_for_a_run_and_says_why_stock_has_none():
         assert user.app.clipboard.endswith('pipe = vidbench.apply(pipe, "wan_fast")')
         await user.press("down", "Y")
         await user.is_told("nothing to apply")
+
+
+async def test_keys_step_through_the_prompts_from_the_worst_frame_of_the_worst(tmp_path):
+    prompts = prompts_file(tmp_path, "a cat", "[b]a dog")
+    run_with_videos(lambda request: [9 * (at == 4 and "dog" in request.prompt) for at in range(17)], prompts=prompts)
+    run_with_videos(prompts=prompts)
+    async with dashboard(NO_GPU, (80, 24)) as user:
+        await user.press("3")
+        await user.sees("of 2 marked")
+        await user.press("space", "down", "space")
+        await user.sees("Quality")
+        await user.press("full_stop")
+        await user.sees('1 of 2: "[b]a dog"', "frame 5 of 17, the worst", "41.4 dB")
+        await user.press("right")
+        await user.sees("frame 6 of 17")
+        await user.press("full_stop")
+        await user.sees('2 of 2: "a cat"', "∞ dB")

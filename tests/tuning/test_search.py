@@ -44,6 +44,8 @@ class Card:
             return None
         settings = asdict(plan.actual)
         effects = [effect for (key, value), effect in EFFECTS.items() if settings[key] == value]
+        if threshold := settings["step_cache_threshold"]:
+            effects.append((1 - threshold / 2, round(10 * threshold)))
         denoise_s = 2.5 * settings["num_inference_steps"] * float(np.prod([factor for factor, _ in effects]))
         total_s = denoise_s + 4 + 2 * settings["vae_tiling"] + 3 * (settings["offload"] == "model")
         denoising = (2 if settings["offload"] == "block" else 8 + 2 * (settings["guidance"] == "batched")) * GIB
@@ -153,6 +155,12 @@ def test_a_psnr_limit_gives_up_the_lossiest_option_first_and_admits_a_cache():
     found = search(min_psnr_db=30, budget_s=3000)
     assert found.winner.lossy_options == {"fp8", "sea"}
     assert reasons(found)["fast +fp8 +fp8_attention"] == "has 20.5 dB, and the limit is 30 dB"
+
+
+@pytest.mark.parametrize(("limit", "threshold"), [(30, 0), (27, 0.5), (23, 1.0)])
+def test_a_caches_threshold_rises_until_the_psnr_limit_stops_it(limit, threshold):
+    winner = search(fixed={"attention_provider": "fa3"}, min_psnr_db=limit, budget_s=5000).winner.candidate.plan.actual
+    assert (winner.step_cache, winner.step_cache_threshold) == ("sea", threshold)
 
 
 @pytest.mark.parametrize(("repeat", "is_mentioned"), [(0, True), (None, False)], ids=["timed", "in the warm-up"])

@@ -12,6 +12,7 @@ from textual.widgets import Input
 
 from runner.results.analysis.comparison import Comparison
 from runner.results.analysis.entry import into_entries
+from runner.results.analysis.perceptual import DEFAULT_MODEL
 from runner.results.reports.comparison_report import comparison_report
 from runner.results.reports.exports.formats import FORMATS
 from runner.results.reports.terminal import plain
@@ -40,7 +41,7 @@ class HistoryScreen(DeckScreen):
         Binding("space", "mark", "Mark", tooltip="Add this run to the comparison, or take it out"),
         Binding("b", "baseline", "Baseline", tooltip="Make this run the baseline, here and on the live chart"),
         Binding("enter", "replay", "Replay", tooltip="Play this run on the live screen"),
-        Binding("e", "export", "Export", tooltip="Export to a file, as Markdown, CSV or JSON"),
+        Binding("e", "export", "Export", tooltip="Export to a file, as Markdown, a page with videos, CSV or JSON"),
         Binding("slash", "filter", "Filter", tooltip="Filter by name, label, flag, model or result"),
         Binding("s", "sort", "Sort", tooltip="Sort by the next column"),
         Binding("l", "label", "Label", tooltip="Give this run a label"),
@@ -55,6 +56,9 @@ class HistoryScreen(DeckScreen):
         Binding("S", "reverse", "Reverse", tooltip="Reverse the order", show=False),
         Binding("left", "slide(-1)", "Earlier", tooltip="Show other runs or an earlier frame", show=False),
         Binding("right", "slide(1)", "Later", tooltip="Show other runs or a later frame", show=False),
+        Binding("full_stop", "prompt(1)", "Next", tooltip="Show the next prompt's worst frame", show=False),
+        Binding("comma", "prompt(-1)", "Previous", tooltip="Show the previous prompt's worst frame", show=False),
+        Binding("P", "perceptual", "Perceptual", tooltip="Add a learned distance to the quality figures", show=False),
         Binding("escape", "back", "Clear", tooltip="Clear the zoom, the filter or the marks", show=False),
     ]
 
@@ -67,6 +71,8 @@ class HistoryScreen(DeckScreen):
         self._listed: object = None
         self._compared: object = None
         self._marked: list[str] = []
+        # The runs for which the perceptual distance was asked.
+        self._perceived: list[str] = []
         self._order, self._is_reversed = "When", False
 
     def compose_body(self) -> ComposeResult:
@@ -126,14 +132,16 @@ class HistoryScreen(DeckScreen):
         await asyncio.sleep(_SETTLE_S)  # So that a held key moves the cursor freely.
         subject: Comparison | RenderableType
         try:
-            subject = await asyncio.to_thread(_comparison_of, keys)
+            subject = await asyncio.to_thread(_comparison_of, keys, keys == self._perceived)
         except Refusal as refusal:
+            self._perceived = []
             subject = plain(f"✗ {refusal}", "red")
         self._deck.show(subject)
 
     async def _selected_comparison(self) -> Comparison | None:
         try:
-            return await asyncio.to_thread(_comparison_of, keys) if (keys := self._selection()) else None
+            keys = self._selection()
+            return await asyncio.to_thread(_comparison_of, keys, keys == self._perceived) if keys else None
         except Refusal as refusal:
             self.complain(refusal)
             return None
@@ -174,6 +182,17 @@ class HistoryScreen(DeckScreen):
 
     def action_slide(self, places: int) -> None:
         self._deck.slide(places)
+
+    def action_prompt(self, places: int) -> None:
+        self._deck.turn_prompt(places)
+
+    def action_perceptual(self) -> None:
+        if len(keys := self._selection()) < 2:
+            self.tell("Mark two runs or more with space first.")
+            return
+        self.tell(f"Measuring with {DEFAULT_MODEL}, which is downloaded the first time.")
+        self._perceived = keys
+        self._compare(keys)
 
     def action_sort(self) -> None:
         headings = list(ORDERS)
@@ -242,8 +261,9 @@ class HistoryScreen(DeckScreen):
         await gating.gate_labels(self)
 
 
-def _comparison_of(keys: list[str]) -> Comparison:
-    comparison = Comparison(into_entries(open_run(Path(key)) for key in keys))
+def _comparison_of(keys: list[str], is_perceived: bool) -> Comparison:
+    entries = into_entries(open_run(Path(key)) for key in keys)
+    comparison = Comparison(entries, perceptual=DEFAULT_MODEL if is_perceived else "")
     if len(keys) > 1:
         comparison_report(comparison)  # Works out the intervals and the fidelity here, away from the screen's thread.
     return comparison

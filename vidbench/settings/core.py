@@ -20,6 +20,7 @@ from vidbench.settings.declaring import (
 from vidbench.settings.loras import MOST_LORAS
 
 MAX_STEPS = 10_000
+_LARGEST_SEED = 2**63 - 1
 _FAMILIES = ", ".join(family.title for family in KNOWN_FAMILIES.values())
 
 
@@ -48,6 +49,12 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     prompt: Annotated[str, _sets_the_video("What the video shows. With random weights it seeds the embeddings.")] = (
         "A red kite climbs over a windy beach at low tide."
     )
+    prompts: Annotated[
+        str,
+        _sets_the_video(
+            "In place of `prompt`: a file with one on each line, or the shipped set `varied`.", form="prompts"
+        ),
+    ] = ""
     negative_prompt: Annotated[str, _sets_the_video("What guidance steers away from.")] = ""
     height: Annotated[int, _sets_the_work("Frame height in pixels.", ge=1, le=16_384)]
     width: Annotated[int, _sets_the_work("Frame width in pixels.", ge=1, le=16_384)]
@@ -58,7 +65,11 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         float,
         _sets_the_video("Guidance of a second transformer: 3 for Wan A14B. 0 uses guidance_scale.", ge=0, le=1_000),
     ] = 0.0
-    seed: Annotated[int, _sets_the_video("Seed of the initial noise.", ge=0, le=2**63 - 1)] = 0
+    seed: Annotated[int, _sets_the_video("Seed of the initial noise.", ge=0, le=_LARGEST_SEED)] = 0
+    seeds: Annotated[
+        tuple[Annotated[int, Meta(ge=0, le=_LARGEST_SEED)], ...],
+        _sets_the_video("In place of `seed`: several, such as `0,1`. Every prompt is made with every seed."),
+    ] = ()
     dtype: Annotated[Literal["bfloat16", "float16", "float32"], _sets_the_precision("Precision of the transformer.")]
     fps: Annotated[int, _sets_the_video("Frame rate of the saved video.", ge=1, le=1_000)]
     image: Annotated[str, _sets_the_video("Picture that the video starts from.", form="file")] = ""
@@ -165,12 +176,18 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         about(MEASUREMENT, "Prompt to video, prompt to latents, the transformer alone, or `diagnose-attention`."),
     ] = "pipeline"
     warmup_steps: Annotated[int, about(MEASUREMENT, "Steps of the untimed first pass.", ge=0, le=MAX_STEPS)] = 2
-    repeats: Annotated[int, about(MEASUREMENT, "Timed passes.", ge=1, le=1_000)] = 3
+    repeats: Annotated[
+        int, about(MEASUREMENT, "Timed passes. There is at least one for each prompt and seed.", ge=1, le=1_000)
+    ] = 3
     check: Annotated[bool, about(MEASUREMENT, "Compare the output with stock's, outside the timed repeats.")] = True
     audit: Annotated[
         Literal["sample", "all"],
         about(MEASUREMENT, "Which timed steps the check gives to the stock transformer: about five, or every one."),
     ] = "sample"
+    yardsticks: Annotated[
+        bool,
+        about(MEASUREMENT, "For a baseline: make its videos again with other rounding, and one with another seed."),
+    ] = False
     profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
     timeout: Annotated[
         float,

@@ -43,7 +43,7 @@ class Agreement(IntEnum):
 
 
 # What a setting names, where it is read as such.
-Form = Literal["file", "size", "code", "loras", "arguments"]
+Form = Literal["file", "size", "code", "loras", "arguments", "prompts"]
 
 
 def about(

@@ -14,10 +14,12 @@ DEPENDENT_SETTINGS = [
     Dependency("placement", lambda placement: placement != "projected", ("link_bandwidth",)),
     Dependency("weights", lambda weights: weights == "random", ("weight_variant",)),
     Dependency("weights", lambda weights: weights == "pretrained", ("random_encoders",)),
-    Dependency("scope", lambda scope: scope != "pipeline", ("output_file", *DECODER_OPTIONS)),
+    Dependency("scope", lambda scope: scope != "pipeline", ("output_file", "yardsticks", *DECODER_OPTIONS)),
+    Dependency("scope", lambda scope: scope in ("forward", "attention"), ("prompts", "seeds")),
     Dependency("check", lambda is_on: not is_on, ("check_limit", "audit")),
     Dependency("scope", lambda scope: scope == "attention", (*TECHNIQUES, *_UNUSED_BY_A_DIAGNOSIS)),
 ]
+SEVERAL_FOR_ONE = {"prompts": "prompt", "seeds": "seed"}
 
 
 def is_own_kernel(name: str, value: Any) -> bool:
@@ -34,6 +36,9 @@ def merge(layers: Sequence[Values]) -> Values:
                 merged = {
                     key: value for key, value in merged.items() if key not in dependents or is_own_kernel(key, value)
                 }
+        for several, one in SEVERAL_FOR_ONE.items():
+            if one in layer:
+                merged.pop(several, None)
         tables = {name: merged.get(name, {}) | layer.get(name, {}) for name in ("env", "pipeline_args")}
         merged |= layer | {name: table for name, table in tables.items() if table}
     return merged

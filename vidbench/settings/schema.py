@@ -88,7 +88,7 @@ class Settings(_Declared, frozen=True):
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Unchecked, for values that need not be this version's or be complete. What has no default is None."""
         found: dict[str, Any] = {name: values.get(name, setting.default) for name, setting in SETTINGS.items()}
-        found |= {name: tuple(found[name]) for name in LORA_SETTINGS}
+        found |= {name: tuple(found[name]) for name in (*LORA_SETTINGS, "seeds")}
         return cls(**found)
 
     @property

@@ -16,6 +16,7 @@ import msgspec
 from vidbench.errors import Refusal, nearest
 from vidbench.settings.declaring import Setting, as_text, is_function
 from vidbench.settings.loras import read_lora, split_loras
+from vidbench.settings.prompts import shipped_prompts
 from vidbench.settings.schema import CODE_SETTINGS, FILE_SETTINGS, LORA_SETTINGS, SETTINGS, SIZE_SETTINGS
 from vidbench.settings.sizes import size_in_bytes
 
@@ -83,7 +84,7 @@ def _convert(setting: Setting, value: Any) -> Any:
     elif setting.form == "arguments":
         value = _arguments(value)
     elif setting.kind is tuple and not isinstance(value, list | tuple):
-        value = "auto" if canonical(str(value)) == "auto" else str(value).replace(",", " ").split()
+        value = "auto" if canonical(str(value)) == "auto" else str(value).strip("[] ").replace(",", " ").split()
     elif setting.kind is dict:
         value = _variables(value)
     elif setting.kind is not str and isinstance(value, str):
@@ -165,6 +166,8 @@ def _locate(name: str, value: Any, folder: Path) -> Any:
     """Makes paths absolute, so that a run's settings mean the same from any folder."""
     if name in _PATH_SETTINGS and value:
         return str(_find(value, folder))
+    if name == "prompts" and value:
+        return value if value in shipped_prompts() else str(_find(value, folder))
     if name in LORA_SETTINGS:
         return tuple(_find_lora(typed, folder) for typed in value if typed.strip())
     if name == "model_id" and (_find(value, folder).exists() or value.startswith(("/", "~", "."))):

@@ -81,6 +81,7 @@ class Option:
     """Settings that `tune` may try. Options of one name are tried as one, and those of a lower `rank` come first.
 
     `frees` names the phases in which it saves memory. The lower its rank, the more it saves, and the more it costs.
+    A lossy one goes on through `bolder` while it meets the PSNR limit, or through `milder` until it does.
     """
 
     name: str
@@ -88,6 +89,8 @@ class Option:
     values: dict[str, Any]
     rank: int = 0
     frees: tuple[Literal["denoise", "decode"], ...] = ()
+    milder: tuple[dict[str, Any], ...] = ()
+    bolder: tuple[dict[str, Any], ...] = ()
 
 
 # The parts of the fast presets. A run is too dear to try them one by one.

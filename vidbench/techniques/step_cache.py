@@ -22,6 +22,12 @@ DATA_DEPENDENT_CACHES = ("first_block", "sea")
 _ATTENTION_MODULES = r"\w*blocks\.\d+\.(attn\d?|self_attention|cross_attention)"
 
 
+def _with_thresholds(cache: str, rank: int, milder: tuple[float, ...], bolder: tuple[float, ...]) -> Option:
+    """They lie on either side of diffusers' own."""
+    lower, higher = (tuple({"step_cache_threshold": one} for one in side) for side in (milder, bolder))
+    return Option(cache, Purpose.CACHE, {"step_cache": cache}, rank, milder=lower, bolder=higher)
+
+
 class StepCache(Technique):
     step_cache: Annotated[
         Literal["none", "first_block", "sea", "taylorseer", "pyramid"],
@@ -36,9 +42,11 @@ class StepCache(Technique):
     dependencies = (
         Dependency("step_cache", lambda cache: cache not in DATA_DEPENDENT_CACHES, ("step_cache_threshold",)),
     )
-    tuning = tuple(
-        Option(name, Purpose.CACHE, {"step_cache": name}, rank)
-        for rank, name in enumerate(("first_block", "sea", "taylorseer", "pyramid"))
+    tuning = (
+        _with_thresholds("first_block", 0, milder=(0.025,), bolder=(0.1, 0.2, 0.4)),
+        _with_thresholds("sea", 1, milder=(0.12, 0.06), bolder=(0.5, 1.0)),
+        Option("taylorseer", Purpose.CACHE, {"step_cache": "taylorseer"}, 2),
+        Option("pyramid", Purpose.CACHE, {"step_cache": "pyramid"}, 3),
     )
 
     def loss(self, model: Model | None) -> Loss:

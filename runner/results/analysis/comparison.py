@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ from runner.results.analysis.entry import Entry
 from runner.results.analysis.fidelity import Fidelity, fidelity
 from runner.results.analysis.figures import FIGURES, Figure, known_figures
 from runner.results.analysis.limits import NO_LIMITS, Limits
+from runner.results.analysis.perceptual import perceptual_distances
 from runner.results.analysis.relative_figures import relative_figures
 from runner.results.analysis.speedup import Speedup, speedup, workload_difference
+from runner.results.analysis.yardsticks import Yardsticks, yardsticks_of
 from runner.results.store.result import Result
 from runner.results.table import Table
 from runner.results.text import value_text
@@ -21,64 +23,80 @@ from vidbench.settings.schema import DEFAULTS
 
 @dataclass(frozen=True)
 class Row:
-    """`speedup` is None for the baseline itself."""
+    """`speedup` is None for a baseline. `baseline` is the place of the row's own, and `yardsticks` are that one's."""
 
     name: str
     entry: Entry
     speedup: Speedup | None
     fidelity: Fidelity
+    baseline: int = 0
+    yardsticks: Yardsticks | None = None
 
     @property
     def run(self) -> Result:
         return self.entry.lead
 
+    @property
+    def beyond_rounding_db(self) -> float | None:
+        return self.yardsticks.beyond_rounding_db(self.fidelity) if self.yardsticks else None
+
 
 @dataclass(frozen=True)
 class Comparison:
+    """`perceptual` names the model for the perceptual distance, if that is wanted."""
+
     entries: list[Entry]
     limits: Limits = NO_LIMITS
+    perceptual: str = ""
 
     @cached_property
     def rows(self) -> list[Row]:
         """Named by preset and label, with the end of the run id where a name appears twice."""
-        baseline, counts = self.entries[0], Counter(entry.lead.title for entry in self.entries)
-        return [
+        places, counts = baseline_places(self.entries), Counter(entry.lead.title for entry in self.entries)
+        yardsticks = {place: yardsticks_of(self.entries[place]) if len(places) > 1 else None for place in set(places)}
+        rows = [
             Row(
                 entry.lead.title + (f" {entry.lead.id[-4:]}" if counts[entry.lead.title] > 1 else ""),
                 entry,
-                speedup(baseline, entry) if index else None,
-                fidelity(baseline.lead, entry.lead),
+                speedup(self.entries[place], entry) if index != place else None,
+                fidelity(self.entries[place].lead, entry.lead),
+                place,
+                yardsticks[place],
             )
-            for index, entry in enumerate(self.entries)
+            for index, (entry, place) in enumerate(zip(self.entries, places, strict=True))
         ]
+        return _with_perceptual_distances(rows, self.perceptual) if self.perceptual else rows
 
     @property
     def names(self) -> list[str]:
         return [row.name for row in self.rows]
 
+    @property
+    def baselines(self) -> list[Row]:
+        return [row for row in self.rows if row.speedup is None]
+
+    def baseline_of(self, row: Row) -> Row:
+        return self.rows[row.baseline]
+
+    def held_against(self, baseline: Row) -> list[Row]:
+        return [row for row in self.rows if row.speedup and row.baseline == baseline.baseline]
+
     @cached_property
     def all_figures(self) -> tuple[Figure, ...]:
-        fidelities = {id(row.entry): row.fidelity for row in self.rows}
-        return FIGURES + relative_figures(self.entries, lambda entry: fidelities[id(entry)])
+        rows = {id(row.entry): row for row in self.rows}
+        return FIGURES + relative_figures(
+            self.entries, lambda entry: rows[id(entry)].fidelity, lambda entry: self.entries[rows[id(entry)].baseline]
+        )
 
     @cached_property
     def figures(self) -> list[Figure]:
-        return known_figures(self.entries, self.all_figures)
+        has_several = any(len(row.fidelity.videos) > 1 for row in self.rows)
+        return [one for one in known_figures(self.entries, self.all_figures) if has_several or not one.of_the_worst]
 
     @cached_property
     def frontier(self) -> list[Row]:
         """The ranked rows that no other one beats or equals in speed, memory and fidelity at once."""
-        costs = [
-            (row, _costs(row))
-            for row in self.rows
-            if row.speedup and row.speedup.ratio and not row.speedup.had_neighbour
-        ]
-        costs += [(self.rows[0], _costs(self.rows[0]))] if costs else []
-        return [
-            row
-            for row, ours in costs
-            if not any(theirs != ours and all(map(float.__le__, theirs, ours)) for _, theirs in costs)
-        ]
+        return [row for baseline in self.baselines for row in _frontier(baseline, self.held_against(baseline))]
 
     def differences(self) -> Table:
         """Only the settings and the parts of the environment that are not the same in every run."""
@@ -96,16 +114,58 @@ def by_workload(entries: list[Entry]) -> list[Comparison]:
         if alike is None:
             groups.append(alike := [])
         alike.append(entry)
-    return [Comparison(group) for group in groups]
+    parts: dict[tuple[int, int], list[Entry]] = {}
+    for number, group in enumerate(groups):
+        for entry, place in zip(group, baseline_places(group), strict=True):
+            parts.setdefault((number, place), []).append(entry)
+    return list(map(Comparison, parts.values()))
 
 
-def _costs(row: Row) -> tuple[float, float, float]:
+def baseline_places(entries: list[Entry]) -> list[int]:
+    """In a suite's matrix over prompts or seeds, each has a baseline of its own. Otherwise it is the first entry."""
+    first = entries[0].lead
+    cells = [frozenset(entry.lead.requests) for entry in entries]
+    heads: dict[object, int] = {cells[0]: 0}
+    for place, run in enumerate(entry.lead for entry in entries):
+        is_of_the_matrix = run.group and run.variant and (run.group, run.preset) == (first.group, first.preset)
+        if is_of_the_matrix and cells.count(cells[place]) > 1:
+            heads.setdefault(cells[place], place)
+    return [heads.get(cell, 0) for cell in cells]
+
+
+def _with_perceptual_distances(rows: list[Row], model: str) -> list[Row]:
+    """All at once, since the model takes long to load."""
+    sticks = [row.yardsticks for row in rows if row.yardsticks]
+    fidelities = [*(row.fidelity for row in rows), *(one for of in sticks for one in (of.rounding, of.other_seed))]
+    found = perceptual_distances((video.files for one in fidelities for video in one.videos if video.frames), model)
+
+    def of(sticks: Yardsticks | None) -> Yardsticks | None:
+        return sticks and Yardsticks(sticks.rounding.with_distances(found), sticks.other_seed.with_distances(found))
+
+    return [replace(row, fidelity=row.fidelity.with_distances(found), yardsticks=of(row.yardsticks)) for row in rows]
+
+
+def _frontier(baseline: Row, others: list[Row]) -> list[Row]:
+    ranked = [row for row in others if row.speedup and row.speedup.ratio and not row.speedup.had_neighbour]
+    has_frames = all(row.fidelity.psnr_db is not None for row in ranked)
+    costs = [(row, _costs(row, has_frames)) for row in ([*ranked, baseline] if ranked else [])]
+    return [
+        row
+        for row, ours in costs
+        if not any(theirs != ours and all(map(float.__le__, theirs, ours)) for _, theirs in costs)
+    ]
+
+
+def _costs(row: Row, has_frames: bool) -> tuple[float, float, float]:
     """Runs that passed the check count as exact: over many steps, rounding alone drives their outputs apart."""
     time = 1 / row.speedup.ratio if row.speedup and row.speedup.ratio else 1.0
     # To a hundredth of a GiB, so that a few stray bytes put nothing on the frontier.
     memory = round((row.entry.mean(lambda run: run.peak_memory_bytes) or 0) / 2**30, 2)
-    error = math.inf if row.fidelity.latent_error is None else row.fidelity.latent_error
-    return time, memory, 0.0 if row.run.check.verdict == "passed" or row.speedup is None else error
+    psnr_db, error = row.fidelity.worst(), row.fidelity.latent_error
+    if has_frames and psnr_db is not None:
+        error = 10 ** (-psnr_db / 20)
+    is_exact = row.run.check.verdict == "passed" or row.speedup is None
+    return time, memory, 0.0 if is_exact else math.inf if error is None else error
 
 
 def _facts(result: Result) -> Iterator[tuple[str, Any]]:

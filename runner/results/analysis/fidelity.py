@@ -1,56 +1,147 @@
-"""How close a run's output is to the baseline's."""
+"""How close a run's videos are to the baseline's, each to the one with its prompt and seed."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
-from runner.events import FRAMES_FILE, LATENTS_FILE
+from runner.events import LATENTS_FILE
+from runner.results.analysis.measures import FrameScores, frame_scores, latent_error
+from runner.results.analysis.perceptual import Files
 from runner.results.analysis.speedup import workload_difference
+from runner.results.analysis.videos import Video, VideoKey, common_files, read_array, videos_of
 from runner.results.store.result import Result
+from runner.video_files import numbered
 from vidbench.families import family_named
 from vidbench.settings.declaring import Agreement
 from vidbench.settings.loras import read_lora
+from vidbench.settings.merging import SEVERAL_FOR_ONE
 from vidbench.settings.schema import LORA_SETTINGS, SETTINGS, TRANSFORMER_FILES
 
-_SSIM_WINDOW = 7
+
+@dataclass(frozen=True)
+class VideoScore:
+    """`files` hold the frames that were compared. Flicker needs all of a video's frames, and not a sample."""
+
+    key: VideoKey
+    files: Files
+    latent_error: float | None
+    frames: FrameScores | None
+    has_all_frames: bool
+    perceptual: float | None = None
+
+    @property
+    def psnr_db(self) -> float | None:
+        return self.frames.psnr_db if self.frames else None
+
+    @property
+    def ssim(self) -> float | None:
+        return self.frames.ssim if self.frames else None
+
+    @property
+    def flicker(self) -> float | None:
+        return self.frames.flicker if self.frames and self.has_all_frames else None
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    label: str
+    unit: str
+    # Picks the worst of some values.
+    worst: Callable[..., VideoScore]
+
+
+LATENT_ERROR = Measure("latent_error", "Latent error", "", max)
+PSNR = Measure("psnr_db", "PSNR", "dB", min)
+MEASURES = (
+    LATENT_ERROR,
+    PSNR,
+    Measure("ssim", "SSIM", "", min),
+    Measure("flicker", "Flicker", "levels", max),
+    Measure("perceptual", "Perceptual distance", "", max),
+)
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """`psnr_db` is infinite for identical frames. `note` says why there are no figures."""
+    """The figures are means over `videos`. `psnr_db` is infinite for identical frames. `note` says what is amiss."""
 
     latent_error: float | None = None
     psnr_db: float | None = None
     ssim: float | None = None
     note: str = ""
+    videos: tuple[VideoScore, ...] = ()
+
+    def mean(self, measure: Measure) -> float | None:
+        return _mean(self.videos, measure.key)
+
+    def worst_video(self, measure: Measure = PSNR) -> VideoScore | None:
+        """None unless every video has that measure: the one that lacks it may be the worst."""
+        if self.mean(measure) is None:
+            return None
+        return measure.worst(self.videos, key=lambda video: getattr(video, measure.key))
+
+    def worst(self, measure: Measure = PSNR) -> float | None:
+        return getattr(video, measure.key) if (video := self.worst_video(measure)) else None
+
+    def with_distances(self, distances: dict[Files, float]) -> "Fidelity":
+        return replace(self, videos=tuple(replace(one, perceptual=distances.get(one.files)) for one in self.videos))
 
 
 def fidelity(baseline: Result, run: Result) -> Fidelity:
     if run.id == baseline.id or workload_difference(baseline, run):
         return Fidelity()
-    if differing := _reasons_to_differ(baseline, run):
+    if differing := reasons_to_differ(baseline, run):
         return Fidelity(note=f"their outputs are not compared, because they differ in {', '.join(differing)}")
-    return Fidelity(_latent_error(baseline, run), *_frame_scores(baseline, run))
+    ours = videos_of(run)
+    return between({key: (expected, ours[key]) for key, expected in videos_of(baseline).items()}, run.facts.num_frames)
 
 
 def load_array(result: Result, name: str) -> np.ndarray | None:
-    """None if the run made no such file, or it is gone or damaged. It never unpickles."""
-    try:
-        array: np.ndarray = np.load(Path(result.folder, name), mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError):
+    return read_array(Path(result.folder, name))
+
+
+def between(pairs: dict[VideoKey, tuple[Video, Video]], num_frames: int) -> Fidelity:
+    scores = [_score(key, *pair, num_frames) for key, pair in pairs.items()]
+    # The first release kept the frames of only the first video of a batch.
+    if scores[0].frames and not any(one.frames for one in scores if one.key.sample):
+        scores = [one for one in scores if not one.key.sample]
+    framed, note = [one.frames for one in scores if one.frames], ""
+    if 0 < len(framed) < len(scores):
+        missing = next(one.key for one in scores if not one.frames)
+        note = f"their frames are not compared, because those of {missing} are missing"
+    elif sampled := [one.frames for one in scores if one.frames and not one.has_all_frames]:
+        note = f"only {len(sampled[0].squared_errors)} of a video's {num_frames} frames were kept, and are compared"
+    return Fidelity(_mean(scores, "latent_error"), _mean(scores, "psnr_db"), _mean(scores, "ssim"), note, tuple(scores))
+
+
+def _score(key: VideoKey, expected: Video, actual: Video, num_frames: int) -> VideoScore:
+    first, second = common_files(expected, actual)
+    frames = frame_scores(first, second)
+    latents = latent_error(*(numbered(one.folder, LATENTS_FILE, one.request) for one in (expected, actual)))
+    return VideoScore(key, (first, second), latents, frames, bool(frames and len(frames.squared_errors) >= num_frames))
+
+
+def _mean(videos: Sequence[VideoScore], measure: str) -> float | None:
+    """One identical video would make the mean of all infinite, so it is left out."""
+    values = [getattr(video, measure) for video in videos]
+    if not values or None in values:
         return None
-    return array
+    return fmean(finite) if (finite := list(filter(math.isfinite, values))) else math.inf
 
 
-def _reasons_to_differ(baseline: Result, run: Result) -> list[str]:
+def reasons_to_differ(baseline: Result, run: Result) -> list[str]:
     def facts(result: Result) -> dict[str, object]:
         found: dict[str, object] = {}
         for name, setting in SETTINGS.items():
-            if setting.agreement is Agreement.OUTPUTS:
+            if setting.agreement is Agreement.OUTPUTS and name not in SEVERAL_FOR_ONE:
                 value = getattr(result.asked, name)
                 found[name] = Path(value).name if setting.form == "file" else value
+        found |= {name: {getattr(one, name) for one in result.requests} for name in SEVERAL_FOR_ONE.values()}
         # Many LoRAs and transformers have the same file name, and one file may have many.
         hashes = result.environment.get("files", {})
         found |= {name: hashes.get(name, found[name]) for name in TRANSFORMER_FILES}
@@ -65,36 +156,3 @@ def _reasons_to_differ(baseline: Result, run: Result) -> list[str]:
 
     ours, theirs = facts(run), facts(baseline)
     return [name for name in ours if name in theirs and ours[name] != theirs[name]]
-
-
-def _pair(baseline: Result, run: Result, name: str) -> tuple[np.ndarray, np.ndarray] | None:
-    expected, actual = load_array(baseline, name), load_array(run, name)
-    return None if expected is None or actual is None or expected.shape != actual.shape else (expected, actual)
-
-
-def _latent_error(baseline: Result, run: Result) -> float | None:
-    if (pair := _pair(baseline, run, LATENTS_FILE)) is None:
-        return None
-    expected, actual = (array.astype(np.float64) for array in pair)
-    with np.errstate(all="ignore"):
-        error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-    return error if math.isfinite(error) else None
-
-
-def _frame_scores(baseline: Result, run: Result) -> tuple[float | None, float | None]:
-    if (pair := _pair(baseline, run, FRAMES_FILE)) is None:
-        return None, None
-    if np.array_equal(*pair):
-        return math.inf, 1.0
-    from skimage import metrics  # Late, because it is slow to import.
-
-    psnr = float(metrics.peak_signal_noise_ratio(*pair, data_range=255))
-    if min(pair[0].shape[1:3]) < _SSIM_WINDOW:
-        return psnr, None
-    scores = [
-        metrics.structural_similarity(
-            expected.astype(np.float32), actual.astype(np.float32), channel_axis=-1, data_range=255
-        )
-        for expected, actual in zip(*pair, strict=True)
-    ]
-    return psnr, float(np.mean(scores))

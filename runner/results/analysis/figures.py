@@ -25,6 +25,8 @@ class Figure:
     of_run: Callable[[Result], float | None] | None = None
     of_entry: Callable[[Entry], float | None] | None = None
     headline: bool = False
+    # Of the worst among several videos.
+    of_the_worst: bool = False
 
     @property
     def heading(self) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from runner.results.analysis.comparison import Comparison, Row
 from runner.results.analysis.entry import Entry
-from runner.results.analysis.fidelity import fidelity
+from runner.results.analysis.fidelity import LATENT_ERROR, PSNR, fidelity
 from runner.results.analysis.limits import Limits
 from runner.results.analysis.speedup import Speedup, speedup, why_incomparable
 from runner.results.analysis.uncertainty import MOST_ROUNDS, rounds_to_settle
@@ -37,7 +37,8 @@ def describe(rulings: list[Ruling]) -> list[str]:
 
 
 def rule(comparison: Comparison) -> list[Ruling]:
-    return [ruling for row in comparison.rows[1:] for ruling in rule_on(row, comparison.rows[0], comparison.limits)]
+    others = [row for row in comparison.rows if row.speedup]
+    return [ruling for row in others for ruling in rule_on(row, comparison.baseline_of(row), comparison.limits)]
 
 
 def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
@@ -121,24 +122,26 @@ def _on_memory(row: Row, baseline: Entry, allowed_percent: float) -> Ruling:
 
 
 def _on_output(row: Row, baseline: Entry, limits: Limits) -> Iterator[Ruling]:
-    """Every round is held to the limits."""
+    """The worst video of every round is held to the limits."""
     if obstacle := why_incomparable(baseline.lead, row.run):
         yield Ruling("inconclusive", f"{row.name}'s output is not judged: {obstacle}.")
         return
     scores = [fidelity(baseline.lead, run) for run in row.entry.runs]
     # Each with the sign that makes more of it worse.
-    for name, values, limit, sign, unit in (
-        ("PSNR", [one.psnr_db for one in scores], limits.min_psnr_db, -1, " dB"),
-        ("latent error", [one.latent_error for one in scores], limits.max_latent_error, 1, ""),
+    for name, measure, limit, sign, unit in (
+        ("PSNR", PSNR, limits.min_psnr_db, -1, " dB"),
+        ("latent error", LATENT_ERROR, limits.max_latent_error, 1, ""),
     ):
         if limit is None:
             continue
-        known = [sign * value for value in values if value is not None]
-        furthest = max(known, default=-math.inf)
-        found = f"its {name} against the baseline is {number(sign * furthest)}{unit}, and the limit is {limit:g}{unit}"
+        values = [(getattr(video, measure.key), video.key) for one in scores for video in one.videos]
+        known = [(sign * value, key) for value, key in values if value is not None]
+        furthest, key = max(known, default=(-math.inf, None))
+        found = f"its {name} against the baseline is {number(sign * furthest)}{unit}"
+        found += f" in its worst video ({key})" * (len(scores[0].videos) > 1) + f", and the limit is {limit:g}{unit}"
         if furthest > sign * limit:
             yield Ruling("failed", f"{row.name} misses: {found}.")
-        elif len(known) < len(values):
+        elif any(one.mean(measure) is None for one in scores):
             cause = scores[0].note or f"a run has no usable {'frames' if unit else 'latents'}, as in a narrower scope"
             yield Ruling("inconclusive", f"{row.name} has no {name} against the baseline: {cause}.")
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from runner.results.analysis.entry import Entry
-from runner.results.analysis.fidelity import Fidelity
+from runner.results.analysis.fidelity import MEASURES, PSNR, Fidelity, Measure
 from runner.results.analysis.figures import Figure
 from runner.results.analysis.kernel_classes import CLASSES, ms_a_step
 from runner.results.analysis.speedup import speedup
@@ -20,14 +20,31 @@ _TECHNIQUES = [
 ]
 
 
-def relative_figures(entries: list[Entry], fidelity: Callable[[Entry], Fidelity]) -> tuple[Figure, ...]:
-    """The first entry is the baseline."""
+def relative_figures(
+    entries: list[Entry], fidelity: Callable[[Entry], Fidelity], baseline_of: Callable[[Entry], Entry] | None = None
+) -> tuple[Figure, ...]:
+    """Without `baseline_of`, the first entry is the baseline."""
+
+    def of_a_measure(measure: Measure) -> tuple[Figure, Figure]:
+        def mean(entry: Entry) -> float | None:
+            found = fidelity(entry)
+            return found.mean(measure) if found.videos else getattr(found, measure.key, None)
+
+        key, label, unit, headline = measure.key, measure.label, measure.unit, measure is PSNR
+        return (
+            Figure(key, label, unit, None, mean, headline),
+            Figure(
+                f"worst_{key}", f"{label}, worst", unit, None, lambda one: fidelity(one).worst(measure), headline, True
+            ),
+        )
+
+    def repayment(entry: Entry) -> float | None:
+        return _repayment(baseline_of(entry) if baseline_of else entries[0], entry)
+
     return (
-        Figure("latent_error", "Latent error", "", of_entry=lambda entry: fidelity(entry).latent_error),
-        Figure("psnr_db", "PSNR", "dB", of_entry=lambda entry: fidelity(entry).psnr_db, headline=True),
-        Figure("ssim", "SSIM", "", of_entry=lambda entry: fidelity(entry).ssim),
+        *(figure for measure in MEASURES for figure in of_a_measure(measure)),
         Figure("scaling_efficiency_percent", "Scaling efficiency", "%", of_entry=partial(_scaling, entries)),
-        Figure("videos_to_repay_compile", "Compile repaid after", "videos", of_entry=partial(_repayment, entries[0])),
+        Figure("videos_to_repay_compile", "Compile repaid after", "videos", of_entry=repayment),
         *(
             Figure(f"{name.split()[0]}_ms", f"Profile: {name}", "ms a step", partial(ms_a_step, kernel_class=name))
             for name in CLASSES

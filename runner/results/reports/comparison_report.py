@@ -11,6 +11,7 @@ from runner.results.analysis.uncertainty import CONFIDENCE
 from runner.results.reports.audit_report import audit_table
 from runner.results.reports.diagnosis_report import diagnosis_sections
 from runner.results.reports.projection_report import describe_projection
+from runner.results.reports.quality_report import describe_quality, quality_section
 from runner.results.reports.report import Picture, Report, Section
 from runner.results.reports.usage import usage_section
 from runner.results.table import Table
@@ -22,14 +23,17 @@ _FRONTIER_MARK = "★"
 def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) -> Report:
     if all(row.run.diagnosis for row in comparison.rows):
         return _diagnoses_report(comparison)
-    baseline = comparison.rows[0]
-    lead = [*verdicts(comparison), f"Baseline {baseline.name}: {baseline.run.workload}, on {baseline.run.hardware}."]
+    lead = verdicts(comparison)
+    lead += [f"Baseline {one.name}: {one.run.workload}, on {one.run.hardware}." for one in comparison.baselines]
     lead += overrides(comparison)
+    if any(row.run.facts.demonstration for row in comparison.rows):
+        lead.append("shapes is a small model for demonstration: its figures say nothing about large models.")
     if any("tiny" in row.run.labels for row in comparison.rows):
         lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
     details = [figure for figure in comparison.figures if not figure.headline]
     sections = [
         Section("", headline_table(comparison), points=list(legend(comparison))),
+        quality_section(comparison),
         *_in_parts("What differs", comparison.differences()),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
@@ -42,7 +46,7 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         Section("Charts", pictures=list(pictures)),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
-    if (best := _fastest(comparison)) and best.speedup and (best.speedup.ratio or 0) > 1:
+    if (best := _fastest(comparison.rows)) and best.speedup and (best.speedup.ratio or 0) > 1:
         sections.append(usage_section(best.run, best.name))
     return Report("vidbench comparison", lead, sections)
 
@@ -74,26 +78,32 @@ def _diagnoses_report(comparison: Comparison) -> Report:
 
 def verdicts(comparison: Comparison) -> list[str]:
     """The gate, every failed check, and the fastest of the rest."""
-    baseline, *others = comparison.rows
     lines = describe(rule(comparison))
     lines += [f"{row.name} FAILED its output check." for row in comparison.rows if row.run.check.verdict == "failed"]
+    return lines + [line for one in comparison.baselines for line in _on_speed(one, comparison.held_against(one))]
+
+
+def _on_speed(baseline: Row, others: list[Row]) -> Iterator[str]:
     ranked = [row for row in others if row.speedup and row.speedup.ratio]
-    if best := _fastest(comparison):
-        lines.append(_describe(best, baseline, len(_undisturbed(comparison)) > 1))
+    if best := _fastest(others):
+        yield _describe(best, baseline, "The fastest" if len(_undisturbed(others)) > 1 else "")
+        harmless = _fastest([row for row in others if row.beyond_rounding_db == 0])
+        if harmless and best.beyond_rounding_db:
+            yield _describe(harmless, baseline, "The fastest within rounding")
     elif not ranked and others and others[0].speedup and not others[0].speedup.projected:
-        lines.append(f"{others[0].name} has no speed-up over {baseline.name}: {others[0].speedup.note}.")
+        yield f"{others[0].name} has no speed-up over {baseline.name}: {others[0].speedup.note}."
     forecasts = [(row.name, row.speedup.text) for row in others if row.speedup and row.speedup.projected]
-    return lines + [f"{name} against {baseline.name}: {text}, which is not measured." for name, text in forecasts]
+    yield from (f"{name} against {baseline.name}: {text}, which is not measured." for name, text in forecasts)
 
 
-def _undisturbed(comparison: Comparison) -> list[tuple[float, Row]]:
+def _undisturbed(rows: list[Row]) -> list[tuple[float, Row]]:
     """The rows that have a speed-up, each with its ratio."""
-    gains = [(row.speedup, row) for row in comparison.rows if row.speedup]
+    gains = [(row.speedup, row) for row in rows if row.speedup]
     return [(gain.ratio, row) for gain, row in gains if gain.ratio and not gain.had_neighbour]
 
 
-def _fastest(comparison: Comparison) -> Row | None:
-    return max(_undisturbed(comparison), key=lambda pair: pair[0], default=(0, None))[1]
+def _fastest(rows: list[Row]) -> Row | None:
+    return max(_undisturbed(rows), key=lambda pair: pair[0], default=(0, None))[1]
 
 
 def overrides(comparison: Comparison) -> list[str]:
@@ -132,7 +142,7 @@ def remarks(comparison: Comparison) -> list[str]:
         run = row.run
         if (gain := row.speedup) and gain.note:
             lines.append(f"{row.name}{'' if gain.ratio or gain.projected else ' has no speed-up'}: {gain.note}.")
-        if gain and gain.ratio and row.entry.has_other_cards_than(comparison.entries[0]):
+        if gain and gain.ratio and row.entry.has_other_cards_than(comparison.baseline_of(row).entry):
             lines.append(f"{row.name} ran on other cards than the baseline. Even those of one model differ in speed.")
         if outdated := row.entry.outdated:
             changed = ", ".join(changed_code(outdated[-1], run))
@@ -150,11 +160,11 @@ def remarks(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
+def _describe(row: Row, baseline: Row, title: str) -> str:
     gain = row.speedup
     assert gain is not None
     among = "" if (gain.ratio or 0) > 1 else " of the others"
-    subject = f"The fastest{among}, {row.name}," if is_fastest else row.name
+    subject = f"{title}{among}, {row.name}," if title else row.name
     if gain.interval is None:
         claim = f"ran at {gain.text} against {baseline.name}. One repeat gives no verdict"
     else:
@@ -162,7 +172,7 @@ def _describe(row: Row, baseline: Row, is_fastest: bool) -> str:
         bounds = f"{CONFIDENCE:.0%} interval {gain.interval[0]:.2f}–{gain.interval[1]:.2f}"
         claim = f"is {relation} {baseline.name}: {gain.text} ({bounds})"
     doubts = " There are warnings below." if any(run.warnings for run in row.entry.runs + baseline.entry.runs) else ""
-    return f"{subject} {claim}. Output check: {row.run.check_text}.{doubts}"
+    return f"{subject} {claim}. Output check: {row.run.check_text}. {describe_quality(row)}".strip() + doubts
 
 
 def legend(comparison: Comparison) -> Iterator[str]:

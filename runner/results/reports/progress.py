@@ -14,6 +14,7 @@ _PHASE_NAMES = {
     "options": "applying the options",
     "check": "checking the output",
     "diagnose": "timing attention",
+    "yardsticks": "making the yardsticks",
 }
 
 
@@ -28,7 +29,7 @@ class Progress:
 
 
 def progress(state: RunState) -> Progress:
-    steps, repeats = (state.facts.steps, state.asked.repeats) if state.queued else (0, 0)
+    steps, repeats = (state.facts.steps, state.repeats) if state.queued else (0, 0)
     steps = max([steps, *map(len, state.timed_steps())])  # How many chunks follow shows only after a repeat.
     if state.asked.scope == "attention":
         repeats = 0

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from vidbench.settings.prompts import Request, each_pair
 from vidbench.settings.schema import Settings
 
 
@@ -37,6 +38,9 @@ class Effective(msgspec.Struct, frozen=True):
     nnodes: int = 1
     node_rank: int = 0
     substituted: list[Substituted] = []
+    # What the prompts file held.
+    prompt_texts: list[str] = []
+    demonstration: bool = False
     # The workers observe these.
     model_class: str = ""
     parameters: int | None = None
@@ -61,6 +65,10 @@ class Effective(msgspec.Struct, frozen=True):
 
 def read_effective(stored: dict[str, Any]) -> Effective:
     return msgspec.convert(stored, Effective)
+
+
+def requests_of(asked: Settings, facts: Effective) -> list[Request]:
+    return each_pair(facts.prompt_texts or [asked.prompt], asked.seeds or [asked.seed])
 
 
 def as_it_ran(settings: dict[str, Any], facts: Effective) -> Settings:

@@ -10,7 +10,8 @@ from runner.events import AuditedStep, Diagnosed, Measure, Phase, Profiled, Stat
 from runner.faults import Fault, fault_in
 from runner.naming import run_name
 from runner.results.store import older
-from runner.results.store.effective import Effective, as_it_ran, read_effective
+from runner.results.store.effective import Effective, as_it_ran, read_effective, requests_of
+from vidbench.settings.prompts import Request
 from vidbench.settings.schema import Settings
 from vidbench.settings.values import flags_of, preset_of
 from vidbench.techniques.compile import GRAPHING_MODES
@@ -161,6 +162,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def actual(self) -> Settings:
         return as_it_ran(self.settings, self.facts)
 
+    @cached_property
+    def requests(self) -> list[Request]:
+        return requests_of(self.asked, self.facts)
+
     @property
     def settings_without_effect(self) -> list[str]:
         return older.idle_among(self.notices) if self.idle_notices is None else self.idle_notices
@@ -244,4 +249,6 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         steps = self.facts.num_inference_steps
         facts, extent = self.facts, extent or (f"{steps} steps" if steps != 1 else "1 step")
         batch = f"{self.asked.batch_size} videos of " if self.asked.batch_size > 1 else ""
-        return f"{facts.model}, {batch}{facts.num_frames} × {facts.height} × {facts.width}, {extent}, {facts.dtype}"
+        shape = f"{facts.num_frames} × {facts.height} × {facts.width}"
+        pairs = f", {len(self.requests)} pairs of prompt and seed" * (len(self.requests) > 1)
+        return f"{facts.model}, {batch}{shape}, {extent}, {facts.dtype}{pairs}"

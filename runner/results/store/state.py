@@ -1,5 +1,6 @@
 """The fold from events to the state of a run. The progress bar, the dashboard and `result.json` all read this."""
 
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import median
@@ -7,7 +8,8 @@ from typing import Any
 
 from runner import events
 from runner.events import Card, Event, Memory, Phase, Status
-from runner.results.store.effective import Effective, as_it_ran, read_effective
+from runner.results.store.effective import Effective, as_it_ran, read_effective, requests_of
+from vidbench.settings.prompts import Request
 from vidbench.settings.schema import Settings
 
 
@@ -93,7 +95,7 @@ class RunState:
                 self.ranks[event.rank].finished = True
             case events.Compiled() | events.Recompiled() | events.GraphBroke() | events.FellBack():
                 # What the check's own prompts make the compiler do is no part of the measurement.
-                if event.phase != "check":
+                if event.phase not in ("check", "yardsticks"):
                     self.compile_events.append(event)
             case events.Checked():
                 self.check = event
@@ -147,6 +149,14 @@ class RunState:
         return as_it_ran(self.settings, self.facts)
 
     @property
+    def requests(self) -> list[Request]:
+        return requests_of(self.asked, self.facts)
+
+    @property
+    def repeats(self) -> int:
+        return max(self.asked.repeats, len(self.requests))
+
+    @property
     def lead(self) -> RankState:
         """Rank 0, the only one that goes through every phase. On another node, the first one there."""
         return self.ranks.get(min(self.ranks, default=0) if self.facts.node_rank else 0) or RankState()
@@ -169,7 +179,11 @@ class RunState:
         timed = [ended for ended in self.phases if ended.repeat is not None]
         start = min((ended.at - ended.seconds for ended in timed), default=0.0)
         end = max((ended.at for ended in timed), default=0.0)
-        return [sample for sample in self.gpu_samples[card] if start <= sample.at <= end]
+        # Videos are saved between the repeats, while the card is idle.
+        saves = [ended for ended in self.phases if ended.phase == "save"]
+        borders = sorted([start, end, *(at for one in saves for at in (one.at - one.seconds, one.at) if at < end)])
+        samples = self.gpu_samples[card]
+        return [one for one in samples if one.at in (start, end) or (one.at < end and bisect(borders, one.at) % 2)]
 
     def median_step_ms(self) -> float | None:
         steps = [ms for repeat in self.timed_steps() for ms in repeat]

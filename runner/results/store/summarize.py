@@ -90,6 +90,7 @@ def labels(effective: dict[str, Any]) -> list[str]:
     applies = {
         "tiny": facts.size == "tiny",
         "random weights": facts.weights == "random",
+        "demonstration": facts.demonstration and facts.weights == "pretrained",
         "shared GPU": facts.placement == "shared",
         "projected": facts.placement == "projected",
         f"node {facts.node_rank} of {facts.nnodes}": bool(facts.node_rank),

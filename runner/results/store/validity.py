@@ -25,7 +25,7 @@ def warnings(state: RunState, denoise_s: list[float]) -> list[str]:
         *state.warnings,
         *_compiler(state),
         *_cards(state),
-        *_steadiness(denoise_s),
+        *([] if _time_depends_on_the_prompt(state) else _steadiness(denoise_s)),
         *_beyond_the_peak(state, denoise_s),
         *_straggler(state),
         *_nodes(state),
@@ -59,6 +59,10 @@ def _cards(state: RunState) -> Iterator[str]:
             yield f"GPU {gpu} was throttled ({reason}) in {count} of {len(samples)} readings."
         if shared := sum(bool(sample.other_processes) for sample in samples):
             yield f"Another process was using GPU {gpu} in {shared} of {len(samples)} readings."
+
+
+def _time_depends_on_the_prompt(state: RunState) -> bool:
+    return len(state.requests) > 1 and any(loss.skips_by_the_data for loss in losses_of(state.actual))
 
 
 def _steadiness(seconds: list[float]) -> Iterator[str]:

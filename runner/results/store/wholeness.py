@@ -9,7 +9,13 @@ from runner.results.store.result import Result
 from vidbench.settings.schema import SETTINGS
 
 # Only the types: another version may allow other values.
-_STORED_TYPES: dict[str, Any] = {"gpus": list[int] | str, "env": dict[str, str], "lora": list[str], "lora_2": list[str]}
+_STORED_TYPES: dict[str, Any] = {
+    "gpus": list[int] | str,
+    "env": dict[str, str],
+    "lora": list[str],
+    "lora_2": list[str],
+    "seeds": list[int],
+}
 
 
 class _Settings(msgspec.Struct):

@@ -18,6 +18,7 @@ from runner.worker.check.sampling import choose_steps
 from runner.worker.device import Device
 from runner.worker.loading import Checkpoint, load_pipeline
 from runner.worker.measure.first_step import predictions
+from runner.worker.measure.fresh_inputs import request_of
 from runner.worker.measure.recording import Trajectory
 from runner.worker.workload import Workload
 from vidbench.pipelines.parts import Pipeline
@@ -89,7 +90,8 @@ def _replay_repeats(
     for trajectory in trajectories:
         decode = settings.scope == "pipeline" and (decodes_all or trajectory is trajectories[-1])
         try:
-            replay.follow(trajectory, chosen[trajectory.repeat], decode)
+            request = request_of(settings, plan.requests, trajectory.repeat)
+            replay.follow(trajectory, request, chosen[trajectory.repeat], decode)
         except AnotherVideo as difference:
             found.another_video = str(difference)
             break

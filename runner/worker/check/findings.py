@@ -12,8 +12,6 @@ from runner.worker.check.limits import LOST_PROMPT_EFFECT, ROUNDING_MARGIN
 from runner.worker.measure.first_step import Call, predictions
 from runner.worker.measure.rows import Rows
 
-_NUDGED_EVERY = 16
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -85,9 +83,6 @@ def judge_ranks(norms: list[list[list[float]]], limit: float) -> Iterator[Findin
 
 @torch.no_grad()
 def rounding_noise(call: Call, run: Callable[[Call], Any] = Call.repeat) -> float:
-    """A change in the last bit of a few inputs makes every later rounding fall anew, as another kernel would."""
-    latents = call.latents.clone(memory_format=torch.contiguous_format)
-    latents.view(-1)[::_NUDGED_EVERY] *= 1 + torch.finfo(latents.dtype).eps
-    nudged = call.with_latents(latents)
+    nudged = call.nudged()
     nudged.output = run(nudged)
     return worst_error(predictions([nudged]), predictions([call]))

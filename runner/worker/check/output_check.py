@@ -33,7 +33,7 @@ from vidbench.families import FAMILIES
 from vidbench.pipelines.parts import Pipeline, models_of
 
 # The check's prompts may need graphs of their own, and must not fall back to eager for lack of room.
-_RECOMPILE_LIMIT = 64
+_MORE_GRAPHS = 64
 
 
 class OutputCheck:
@@ -111,11 +111,11 @@ class OutputCheck:
         by_rank = self._peers.exchange(self._norms)
         if not self._obstacle:
             with self._timeline.during("check"):
-                with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+                with torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.recompile_limit + _MORE_GRAPHS):
                     cases = make_cases(self._settings, self._model, self._device)
                     unseen = [predictions(case.run(pipeline)).on_host() for case in cases]
                     if self._settings.has_own_code and self._settings.scope != "forward":
-                        self._warn_unless_repeatable(pipeline, workload)
+                        self._warn_unless_repeatable(pipeline, workload.asking(self._plan.requests[-1]))
                 scheduler = describe_scheduler(pipeline.scheduler)
                 self._discard(pipeline)
                 self._peers.meet()

@@ -21,12 +21,13 @@ from runner.worker.check.room import Room
 from runner.worker.device import Device
 from runner.worker.measure.borders import SchedulerCall, at_each_update
 from runner.worker.measure.first_step import Call, first_step, predictions
-from runner.worker.measure.fresh_inputs import calls_to_come, seed_of, shifted
+from runner.worker.measure.fresh_inputs import calls_to_come, shifted
 from runner.worker.measure.recording import RecordedStep, Trajectory, Update, read_update
 from runner.worker.measure.rows import keeps_state, rows_of, tensors_in
 from runner.worker.workload import Made, Stop, Workload
 from vidbench.pipelines.parts import Pipeline, transformers_of
 from vidbench.pipelines.patching import patched
+from vidbench.settings.prompts import Request
 
 
 class AnotherVideo(Exception):
@@ -44,7 +45,7 @@ class Replay:
         self._forwards = {transformer: transformer.forward for transformer in transformers_of(stock)}
         self.findings: list[Finding] = []
 
-    def follow(self, trajectory: Trajectory, audited: set[int], decode: bool) -> None:
+    def follow(self, trajectory: Trajectory, request: Request, audited: set[int], decode: bool) -> None:
         self._trajectory, self._audited = trajectory, audited
         # The step whose passes are running, and how many updates the one before it has had.
         self._step = self._updates = 0
@@ -53,7 +54,7 @@ class Replay:
         if self._settings.scope == "forward":
             self._follow_forward_scope()
             return
-        seed = seed_of(self._settings, trajectory.repeat)
+        self._seed = request.seed
         with ExitStack() as stack, suppress(Stop):
             for transformer in self._forwards:
                 # Some pipelines read the signature.
@@ -62,8 +63,8 @@ class Replay:
             stack.enter_context(at_each_update(self._stock, self._workload, self._update))
             if decode:
                 stack.enter_context(making_room_to_decode(self._stock.vae, self._room))
-            self._device.seed(seed)
-            made = self._workload.run(self._stock, self._settings.num_inference_steps, seed, decode)
+            self._device.seed(self._seed)
+            made = self._workload.asking(request).run(self._stock, self._settings.num_inference_steps, decode)
             if self._step < len(trajectory.steps):
                 raise AnotherVideo("number of steps")
             self._judge_outcome(made)
@@ -159,7 +160,7 @@ class Replay:
         if call.ends_a_step:
             self._step, self._calls, self._had_all_passes, self._all_matched = step + 1, [], self._all_matched, True
             if self._step == self._workload.family.steps_made(self._settings.num_inference_steps):
-                self._device.seed(self._settings.seed)
+                self._device.seed(self._seed)
         latents = updates[0].latents.to(output[0], copy=True)
         if isinstance(output, tuple):
             return (latents, *output[1:])

@@ -14,6 +14,8 @@ from runner.worker.workload import Stop, Workload
 from vidbench.pipelines.parts import Pipeline, Transformer, end_call, transformers_of
 from vidbench.techniques.plugin import begin_pass
 
+_NUDGED_EVERY = 16
+
 
 @dataclass
 class Call:
@@ -36,6 +38,14 @@ class Call:
         own = self.latents
         args, kwargs = tree_map_only(Tensor, lambda one: latents if one is own else one, (self.args, self.kwargs))
         return Call(self.transformer, args, kwargs)
+
+    def nudged(self) -> "Call":
+        """A change in the last bit of a few inputs makes every later rounding fall anew, as another kernel would."""
+        latents = self.latents
+        is_nudged = torch.arange(latents.numel(), device=latents.device).view(latents.shape) % _NUDGED_EVERY == 0
+        # Into a tensor of the same layout, which compiled code expects.
+        nudged = torch.where(is_nudged, latents * (1 + torch.finfo(latents.dtype).eps), latents)
+        return self.with_latents(torch.empty_like(latents).copy_(nudged))
 
     def repeat(self) -> Any:
         return self.transformer(*self.args, **self.kwargs)

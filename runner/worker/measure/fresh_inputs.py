@@ -1,18 +1,27 @@
 """No two passes of a run get the same input, so that remembering an answer gains nothing."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
+from vidbench.settings.prompts import Request
 from vidbench.settings.schema import Settings
 
 # The seeds just after the run's own are the output check's.
 _FIRST_OTHER_SEED = 16
 
 
-def seed_of(settings: Settings, repeat: int | None) -> int:
-    """The last repeat, whose output is saved, has the seed that was asked for. None is the warm-up."""
-    if repeat == settings.repeats - 1:
-        return settings.seed
-    return settings.seed + _FIRST_OTHER_SEED + (0 if repeat is None else 1 + repeat)
+def place_of(settings: Settings, requests: Sequence[Request], repeat: int) -> int | None:
+    """The last repeats make the videos that were asked for, and any before them are only timed."""
+    place = repeat - (settings.repeats - len(requests))
+    return place if place >= 0 else None
+
+
+def request_of(settings: Settings, requests: Sequence[Request], repeat: int | None) -> Request:
+    """None is the warm-up."""
+    if repeat is not None and (place := place_of(settings, requests, repeat)) is not None:
+        return requests[place]
+    return Request(settings.prompt, settings.seed + _FIRST_OTHER_SEED + (0 if repeat is None else 1 + repeat))
 
 
 def calls_to_come(settings: Settings, repeat: int | None, step: int) -> int:

@@ -46,7 +46,7 @@ class Pass:
     def has_denoised(self) -> bool:
         return bool(self.steps_done) and not self._is_denoising
 
-    def run(self, pipeline: Pipeline, seed: int) -> Output:
+    def run(self, pipeline: Pipeline) -> Output:
         with ExitStack() as stack:
             stack.enter_context(at_each_update(pipeline, self._workload, self._on_update))
             as_latents = stack.enter_context(self._workload.family.reading_latents(pipeline, self._settings))
@@ -55,9 +55,9 @@ class Pass:
             for owner, method in self._ends_of_a_loop(pipeline):
                 original = getattr(owner, method)
                 stack.enter_context(patched(owner, method, wraps(original)(partial(self._leaving_the_loop, original))))
-            self.timeline.device.seed(seed)  # For a scheduler that adds noise and is given no generator.
+            self.timeline.device.seed(self._settings.seed)  # For a scheduler that adds noise and is given no generator.
             self.enter("encode")
-            made = self._workload.run(pipeline, self._steps, seed, self.decode)
+            made = self._workload.run(pipeline, self._steps, self.decode)
         if self._last_sample is None or self.steps_expected not in (None, self.steps_done):
             raise RuntimeError(f"The pipeline made {self.steps_done} scheduler steps where {self._steps} were asked.")
         self._end_denoising()

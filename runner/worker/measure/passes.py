@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from runner import events
-from runner.worker.measure.fresh_inputs import seed_of
+from runner.worker.measure.fresh_inputs import request_of
 from runner.worker.measure.one_pass import Output, Pass, TimedPass
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.recording import Recorder
@@ -17,6 +17,7 @@ from runner.worker.measure.timeline import Timeline
 from runner.worker.out_of_memory import is_out_of_memory
 from runner.worker.workload import Workload
 from vidbench.pipelines.parts import Pipeline, end_call
+from vidbench.settings.prompts import Request
 from vidbench.techniques.plugin import begin_pass
 
 # So that a warm-up of two steps reaches a second transformer, whatever the schedule.
@@ -24,8 +25,16 @@ _EARLY_HANDOVER = 0.99
 
 
 class PipelinePasses:
-    def __init__(self, pipeline: Pipeline, workload: Workload, timeline: Timeline, recorder: Recorder | None) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        workload: Workload,
+        requests: list[Request],
+        timeline: Timeline,
+        recorder: Recorder | None,
+    ) -> None:
         self._pipeline, self._workload, self._timeline, self._recorder = pipeline, workload, timeline, recorder
+        self._requests = requests
         self._decode = workload.settings.scope == "pipeline" and timeline.rank == 0
         self._decode_failure: str | None = None
 
@@ -34,10 +43,12 @@ class PipelinePasses:
         """If the video does not fit, the first repeat is still timed up to its decode, and fails there."""
         if steps := self._workload.settings.warmup_steps:
             with self._timeline.during("warmup"), handing_over_at(self._pipeline, _EARLY_HANDOVER):
+                workload, steps = self._workload_of(None), self._workload.family.steps_to_ask(steps)
+                self._meet_the_other_prompts(workload, steps)
                 begin_pass(self._pipeline)
-                warm_up = Pass(self._timeline, self._workload, self._workload.family.steps_to_ask(steps), self._decode)
+                warm_up = Pass(self._timeline, workload, steps, self._decode)
                 try:
-                    warm_up.run(self._pipeline, seed_of(self._workload.settings, None))
+                    warm_up.run(self._pipeline)
                 except RuntimeError as error:
                     if not (warm_up.has_denoised and is_out_of_memory(error)):
                         raise
@@ -49,9 +60,10 @@ class PipelinePasses:
 
     def timed(self, repeat: int, profiler: StepProfiler | None) -> Output:
         begin_pass(self._pipeline)
-        with self._recorder.watching(self._pipeline, self._workload) if self._recorder else nullcontext():
-            timed_pass = TimedPass(self._timeline, self._workload, self._decode, repeat, profiler)
-            output = timed_pass.run(self._pipeline, seed_of(self._workload.settings, repeat))
+        workload = self._workload_of(repeat)
+        with self._recorder.watching(self._pipeline, workload) if self._recorder else nullcontext():
+            timed_pass = TimedPass(self._timeline, workload, self._decode, repeat, profiler)
+            output = timed_pass.run(self._pipeline)
         if timed_pass.steps_expected is None and timed_pass.steps_done != self._workload.settings.num_inference_steps:
             # Its steps may differ in size too, so the first one's arithmetic says nothing of the others'.
             self._timeline.send(
@@ -61,6 +73,22 @@ class PipelinePasses:
             self._timeline.begin("decode", repeat)
             raise torch.OutOfMemoryError(self._decode_failure)
         return output
+
+    def _workload_of(self, repeat: int | None) -> Workload:
+        return self._workload.asking(request_of(self._workload.settings, self._requests, repeat))
+
+    def _meet_the_other_prompts(self, first: Workload, steps: int) -> None:
+        """A text of another length may need a graph of its own, which no timed repeat should build."""
+        settings = first.settings
+        if not (settings.compile_mode != "none" or settings.cudagraph or settings.attention_provider == "flex"):
+            return
+        others = dict.fromkeys(one.prompt for one in self._requests if one.prompt != settings.prompt)
+        for limit in ("recompile_limit", "accumulated_recompile_limit"):
+            setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) * (1 + len(others)))
+        for prompt in others:
+            begin_pass(self._pipeline)
+            first.asking(Request(prompt, settings.seed)).run(self._pipeline, steps)
+            self._timeline.show_life()
 
     def _release_decoder(self) -> None:
         """What an aborted decode has left on the device would count as denoising's memory."""

@@ -78,6 +78,10 @@ class Timeline:
         yield
         self.end()
 
+    def show_life(self) -> None:
+        """For long work that reports no steps, and would be taken for a hang."""
+        self.send(events.Observed(facts={}))
+
     def begin_steps(self, first: int = 0) -> None:
         self.step, self.step_ms, self._last_mark = first, self.step_ms if first else [], self.device.mark()
 

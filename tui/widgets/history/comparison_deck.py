@@ -2,21 +2,22 @@
 
 from itertools import cycle
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from textual.widget import Widget
 
 from runner.results.analysis.comparison import Comparison
 from runner.results.analysis.figures import error_by_step
+from runner.results.reports.quality_report import quality_section
 from runner.results.reports.run_report import run_report
-from runner.results.reports.terminal import draw_report
+from runner.results.reports.terminal import draw_report, draw_section
 from tui.widgets.chart import SERIES_COLORS, Chart, step_points
 from tui.widgets.deck import Deck
 from tui.widgets.history import drawings
+from tui.widgets.history.frames import FrameViewer
 from tui.widgets.plot import Series
 from tui.widgets.text_panel import ScrollPanel, set_subtitle
 
 _LABEL_CELLS, _RUN_CELLS = 20, 18
-_FRAME_PLACES = 12
 
 
 class ComparisonDeck(Deck):
@@ -24,39 +25,49 @@ class ComparisonDeck(Deck):
 
     def __init__(self) -> None:
         self._charts = {"Steps": Chart("overlay"), "Errors": Chart("errors")}
-        names = ("Figures", "Differs", "Steps", "Errors", "Phases", "Kernels", "Attention", "Frames")
+        names = ("Figures", "Differs", "Quality", "Steps", "Errors", "Phases", "Kernels", "Attention", "Frames")
         self._pages = {name: ScrollPanel(id=name.lower()) for name in names if name not in self._charts}
         panels: dict[str, Widget] = {name: (self._pages | self._charts)[name] for name in names}
         super().__init__(panels, pinned=["Figures"], id="comparison")
         self._subject: Comparison | RenderableType = ""
         self._drawn: dict[str, object] = {}
         self._slid = 0
-        self._frame = _FRAME_PLACES // 2
+        self._viewer: FrameViewer | None = None
 
     def show(self, subject: Comparison | RenderableType) -> None:
         """Anything but a comparison is a message to show in its place."""
         self._subject, self._drawn, self._slid = subject, {}, 0
         runs = [row.run for row in subject.rows] if isinstance(subject, Comparison) else []
+        self._viewer = FrameViewer(subject) if isinstance(subject, Comparison) else None
         has = {
+            "Quality": isinstance(subject, Comparison) and not quality_section(subject).is_empty,
             "Differs": len(runs) > 1,
             "Steps": any(run.step_ms for run in runs),
             "Errors": any(run.check.steps for run in runs),
             "Phases": any(run.total_s for run in runs),
             "Kernels": any(run.profile for run in runs),
             "Attention": len(runs) > 1 and any(run.diagnosis for run in runs),
-            "Frames": isinstance(subject, Comparison) and bool(drawings.videos(subject)),
+            "Frames": bool(self._viewer and self._viewer.scenes),
         }
         self.leave_out([name for name, holds in has.items() if not holds])
         self.set_class(not any(has.values()), "-alone")
         self.call_after_refresh(self.draw)
 
     def slide(self, places: int) -> None:
-        if self._pages["Frames"].display:
-            self._frame = (self._frame + places) % _FRAME_PLACES
+        if self._viewer and self._pages["Frames"].display:
+            self._viewer.slide(places)
         else:
             self._slid += places
         self._drawn = {}
         self.draw()
+
+    def turn_prompt(self, places: int) -> None:
+        """The first turn only brings the frames into view."""
+        if self._viewer and self._viewer.scenes:
+            self._viewer.turn(places if self._pages["Frames"].display else 0)
+            self._drawn = {}
+            self.action_open("Frames")
+            self.call_after_refresh(self.draw)
 
     def draw(self) -> None:
         subject = self._subject
@@ -96,9 +107,13 @@ class ComparisonDeck(Deck):
                 return drawings.kernels(comparison, width)
             case "Attention":
                 return drawings.diagnoses(comparison)
-        share = self._frame / (_FRAME_PLACES - 1)
-        set_subtitle(page, f"at {share:.0%} of the video; ← → move")
-        return drawings.frames(comparison, share, width, page.size.height)
+            case "Quality":
+                set_subtitle(page, "" if comparison.perceptual else "P adds a perceptual distance")
+                return Group(*draw_section(quality_section(comparison)).renderables[1:])
+        assert self._viewer is not None
+        drawn, place = self._viewer.draw(width, page.size.height)
+        set_subtitle(page, place)
+        return drawn
 
     def _places(self, page: ScrollPanel, count: int) -> list[int]:
         room = max((page.size.width - _LABEL_CELLS) // _RUN_CELLS - 1, 1)

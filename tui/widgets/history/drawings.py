@@ -1,19 +1,12 @@
 """Runs side by side as rich renderables. A letter stands for each, in every panel."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from string import ascii_uppercase
 
-import numpy as np
-from PIL import Image
-from rich.color import Color
 from rich.console import Group, RenderableType
-from rich.style import Style
 from rich.text import Text
 
-from runner.events import FRAMES_FILE
 from runner.results.analysis.comparison import Comparison
-from runner.results.analysis.fidelity import load_array
 from runner.results.analysis.kernel_classes import CLASSES, ms_a_step
 from runner.results.reports.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
 from runner.results.reports.diagnosis_report import diagnosis_sections
@@ -24,7 +17,6 @@ from runner.results.text import number
 
 _PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green")}
 _KERNEL_CLASSES = dict(zip(CLASSES, [("█", "cyan"), ("▒", "magenta"), ("▓", "red"), ("░", "green")], strict=True))
-_LEAST_FRAME_CELLS = 24
 
 
 def letter(place: int) -> str:
@@ -81,40 +73,6 @@ def diagnoses(comparison: Comparison) -> RenderableType:
             for section in diagnosis_sections(row.run, f"{caption}: ")
         )
     )
-
-
-def videos(comparison: Comparison) -> dict[str, np.ndarray]:
-    loaded = zip(captions(comparison), (load_array(row.run, FRAMES_FILE) for row in comparison.rows), strict=True)
-    return {caption: one for caption, one in loaded if one is not None and one.ndim == 4 and one.size}
-
-
-def frames(comparison: Comparison, share: float, width: int, height: int) -> RenderableType:
-    """The frame at `share` of each video, as large as lets them stand next to each other."""
-    chosen = {caption: video[round(share * (len(video) - 1))] for caption, video in videos(comparison).items()}
-    across = max(min(len(chosen), width // _LEAST_FRAME_CELLS), 1)
-    cells = max((width + 1) // across - 1, 1)
-    pictures = [[plain(name, "bold"), *_half_blocks(frame, cells, height - 1)] for name, frame in chosen.items()]
-    lines = []
-    for start in range(0, len(pictures), across):
-        for parts in zip_longest(*pictures[start : start + across], fillvalue=Text()):
-            for part in parts:
-                part.truncate(cells, overflow="ellipsis", pad=True)
-            lines.append(Text(" ").join(parts))
-    return Text("\n", no_wrap=True).join(lines)
-
-
-def _half_blocks(frame: np.ndarray, cells: int, lines: int) -> list[Text]:
-    """A cell is two pixels, one above the other."""
-    picture = Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB")
-    scale = min(cells / picture.width, 2 * max(lines, 1) / picture.height)
-    size = max(int(picture.width * scale), 1), max(int(picture.height * scale) // 2 * 2, 2)
-    pixels = np.asarray(picture.resize(size)).tolist()
-    return [
-        Text.assemble(
-            *(("▀", Style.from_color(Color.from_rgb(*a), Color.from_rgb(*b))) for a, b in zip(*pair, strict=True))
-        )
-        for pair in zip(pixels[::2], pixels[1::2], strict=True)
-    ]
 
 
 def _columns(header: list[str], rows: list[list[str]], places: Sequence[int]) -> RenderableType:

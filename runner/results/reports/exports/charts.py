@@ -1,7 +1,7 @@
 """The charts and the strip of frames that go beside an exported comparison."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +11,28 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from runner.events import FRAMES_FILE
 from runner.results.analysis.comparison import Comparison, Row
-from runner.results.analysis.fidelity import load_array
 from runner.results.analysis.figures import error_by_step
+from runner.results.analysis.scenes import scenes_of
 from runner.results.reports.report import Picture
 from runner.results.store.summarize import TIMED_PHASES
 from runner.results.text import printable
 
+QUALITY_CAPTION = "Speed against quality"
+
 _WIDTH_INCHES = 8
+# No eye tells frames apart above this, and identical ones have no finite PSNR.
+_HIGHEST_DB = 60
 _STRIP_FRAMES = 4
 _LABEL_CHARACTERS = 40
 # A dollar sign in a name is no formula.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
-def save_pictures(comparison: Comparison, report_path: Path) -> list[Picture]:
-    """A chart for which no run has data is left out."""
+def save_pictures(comparison: Comparison, report_path: Path, left_out: Collection[str] = ()) -> list[Picture]:
+    """A chart for which no run has data is left out too."""
     charts: dict[str, tuple[str, Callable[[Comparison, Figure], bool]]] = {
+        "speed-quality": (QUALITY_CAPTION, _speed_against_quality),
         "steps": ("Step times", _step_times),
         "errors": ("Error against stock in the audited steps", _step_errors),
         "phases": ("Phases", _phases),
@@ -40,7 +44,7 @@ def save_pictures(comparison: Comparison, report_path: Path) -> list[Picture]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, (caption, draw) in charts.items():
             figure = Figure(figsize=(_WIDTH_INCHES, 3.2), layout="constrained")
-            if draw(comparison, figure):
+            if name not in left_out and draw(comparison, figure):
                 labels = dict.fromkeys(label for row in comparison.rows for label in row.run.labels)
                 figure.suptitle(f"{caption} ({', '.join(labels)})" if labels else caption)
                 path = report_path.with_name(f"{report_path.stem}-{name}.png")
@@ -101,7 +105,7 @@ def _speed_against_memory(comparison: Comparison, figure: Figure) -> bool:
     ranked = [(row, row.speedup.ratio) for row in comparison.rows if row.speedup and row.speedup.ratio]
     if not ranked:
         return False
-    ranked.insert(0, (comparison.rows[0], 1.0))
+    ranked = [(row, 1.0) for row in comparison.baselines] + ranked
     field = "peak_memory_bytes" if all(row.run.peak_memory_bytes for row, _ in ranked) else "peak_host_bytes"
     axes = figure.add_subplot(xlabel=f"Peak {'host ' * ('host' in field)}memory, GiB", ylabel="Speed-up")
     points = [
@@ -113,9 +117,52 @@ def _speed_against_memory(comparison: Comparison, figure: Figure) -> bool:
     return True
 
 
+def _speed_against_quality(comparison: Comparison, figure: Figure) -> bool:
+    """The line joins the runs that no other beats in both."""
+    axes = figure.add_subplot(xlabel="Speed-up", ylabel=f"PSNR of the worst video, dB, up to {_HIGHEST_DB}")
+    handles: list[Any] = []
+    labels = []
+    for baseline in comparison.baselines:
+        points = [
+            (row, row.speedup.ratio, min(worst, _HIGHEST_DB))
+            for row in comparison.held_against(baseline)
+            if row.speedup and row.speedup.ratio and not row.speedup.had_neighbour
+            if (worst := row.fidelity.worst()) is not None
+        ]
+        if not points:
+            continue
+        points.insert(0, (baseline, 1.0, _HIGHEST_DB))
+        for row, ratio, db in points:
+            handles.append(axes.scatter(ratio, db, s=50, color=f"C{comparison.names.index(row.name)}", zorder=3))
+            labels.append(_label(row))
+        lines = {"frontier": axes.plot(*zip(*unbeaten([one[1:] for one in points]), strict=True), color="0.6")[0]}
+        if (sticks := baseline.yardsticks) and sticks.other_seed.psnr_db is not None:
+            lines["limit of rounding"] = axes.axhline(sticks.least_psnr_db, color="0.3", linestyle="--", linewidth=1)
+            lines["another seed"] = axes.axhline(sticks.other_seed.psnr_db, color="0.3", linestyle=":", linewidth=1)
+        for name in [one for one in lines if one not in labels]:
+            handles.append(lines[name])
+            labels.append(name)
+    figure.set_figheight(max(figure.get_figheight(), 0.8 + 0.21 * len(labels)))
+    axes.set_ylim(0, _HIGHEST_DB + 3)
+    _legend(axes, handles, labels)
+    return bool(handles)
+
+
+def unbeaten(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """From left to right, those that have no other point above and to the right."""
+    return sorted(
+        {one for one in points if not any(other != one and min(np.subtract(other, one)) >= 0 for other in points)}
+    )
+
+
 def _frames(comparison: Comparison, figure: Figure) -> bool:
-    videos = [(row, frames) for row in comparison.rows if (frames := load_array(row.run, FRAMES_FILE)) is not None]
-    if not videos:
+    """Each run's worst scene, which for paired runs is the same one."""
+    shown: dict[str, tuple[Row, np.ndarray]] = {}
+    for scene in scenes_of(comparison):
+        if any(take.row.name not in shown for take in scene.takes):
+            for take, frames in zip(scene.takes, scene.frames() or [], strict=False):
+                shown.setdefault(take.row.name, (take.row, frames))
+    if not (videos := [shown[name] for name in comparison.names if name in shown]):
         return False
     strips = [
         np.hstack(list(frames[np.linspace(0, len(frames) - 1, _STRIP_FRAMES).astype(int)])) for _, frames in videos

@@ -9,13 +9,17 @@ import msgspec
 
 from runner.events import FORMAT
 from runner.results.analysis.comparison import Comparison, Row
+from runner.results.analysis.fidelity import MEASURES, Fidelity
 from runner.results.analysis.gate import rule, rule_on, worst
 from runner.results.analysis.pairing import Pairing
 from runner.results.analysis.speedup import Speedup
+from runner.results.analysis.videos import videos_of
 from runner.results.reports.comparison_report import verdicts
 from runner.results.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+# Their columns come last, so that those of the first release keep their places.
+_LATER_FIGURES = ("flicker", "perceptual", *(f"worst_{measure.key}" for measure in MEASURES))
 
 
 def to_json(comparison: Comparison) -> str:
@@ -74,15 +78,22 @@ def _cell(value: Any) -> Any:
 
 def _whole_records(comparison: Comparison) -> list[dict[str, Any]]:
     return [
-        _record(comparison, row) | {"runs": row.entry.runs, "frames_identical": _frames_identical(row)}
+        _record(comparison, row)
+        | {"runs": row.entry.runs, "frames_identical": _frames_identical(row), "by_video": _by_video(row.fidelity)}
+        | {"yardsticks": row.yardsticks and {name: _by_video(one) for name, one in vars(row.yardsticks).items()}}
         for row in comparison.rows
     ]
 
 
+def _by_video(fidelity: Fidelity) -> list[dict[str, Any]]:
+    return [video.key._asdict() | {one.key: getattr(video, one.key) for one in MEASURES} for video in fidelity.videos]
+
+
 def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
     run, gain = row.run, row.speedup or Speedup()
+    worst_video = row.fidelity.worst_video()
     low, high = gain.interval or (None, None)
-    rulings = list(rule_on(row, comparison.rows[0], comparison.limits)) if row.speedup else []
+    rulings = list(rule_on(row, comparison.baseline_of(row), comparison.limits)) if row.speedup else []
     return {
         "name": row.name,
         "ids": [one.id for one in row.entry.runs],
@@ -100,15 +111,23 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "verdict": gain.reading,
         "note": gain.note,
         "on_frontier": row in comparison.frontier,
-        **{figure.key: figure.value(row.entry) for figure in comparison.all_figures},
+        **{
+            figure.key: figure.value(row.entry) for figure in comparison.all_figures if figure.key not in _LATER_FIGURES
+        },
         "workload": run.workload,
         "hardware": run.hardware,
-        "prompt": run.asked.prompt,
+        "prompt": run.requests[0].prompt,
         "warnings": list(dict.fromkeys(warning for one in row.entry.runs for warning in one.warnings)),
         "command": run.command,
         "declared_check_limit": run.asked.check_limit or None,
         "gate": worst(rulings) if rulings else None,
         "overrides": run.overrides,
+        **{figure.key: figure.value(row.entry) for figure in comparison.all_figures if figure.key in _LATER_FIGURES},
+        "videos": len(row.fidelity.videos) or len(videos_of(run)),
+        "worst_prompt": worst_video and worst_video.key.prompt,
+        "worst_seed": worst_video and worst_video.key.seed,
+        "beyond_rounding_db": row.beyond_rounding_db,
+        "baseline_name": comparison.baseline_of(row).name,
     }
 
 

@@ -1,0 +1,48 @@
+"""One process makes a video for each prompt and seed."""
+
+import numpy as np
+import pytest
+
+from runner import events
+from runner.video_files import numbered
+from tests.support.checkpoints import plain_diffusers, relative_error
+from tests.support.late_faults import planted
+from vidbench.settings.prompts import each_pair, read_prompts
+
+SEVERAL = {"prompts": "shapes", "seeds": [4, 1], "num_inference_steps": 2}
+REQUESTS = each_pair(read_prompts("shapes"), SEVERAL["seeds"])
+RIGHT = {
+    "wan-several": SEVERAL | {"repeats": 7},
+    "wan-several_ulysses": SEVERAL | {"ulysses_degree": 2},
+    "wan-several_traced": SEVERAL | {"compile_mode": "default", "trim_context": True, "warmup_steps": 1},
+}
+CASES = RIGHT | {
+    "wan-several_faulty": SEVERAL | {"plugin": planted("block", "one_repeat")},
+    "wan-several_yardsticks": {"seeds": [4, 1], "scope": "pipeline", "num_frames": 13, "yardsticks": True},
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_each_video_is_that_of_its_prompt_and_seed(outcomes, checkpoint, name):
+    for place in (0, 3, 5):
+        expected = plain_diffusers(checkpoint("wan"), **REQUESTS[place]._asdict(), num_inference_steps=2)
+        assert relative_error(np.load(numbered(outcomes[name].folder, "latents.npy", place)), expected) < 1e-4
+    assert (outcomes[name].check.verdict, len(list(outcomes[name].folder.glob("latents*")))) == ("passed", 6)
+
+
+def test_no_prompt_compiles_in_its_timed_repeat(outcomes):
+    assert [one for one in outcomes["wan-several_traced"].events(events.Recompiled) if one.repeat is not None] == []
+
+
+def test_a_fault_in_one_of_the_videos_fails_the_run(outcomes):
+    assert outcomes["wan-several_faulty"].check.verdict == "failed"
+
+
+def test_the_yardsticks_are_the_same_video_rounded_otherwise_and_another_one(outcomes):
+    outcome = outcomes["wan-several_yardsticks"]
+    own, rounded = (np.load(outcome.folder / part / "latents-2.npy") for part in ("", "rounding"))
+    first, other = (np.load(outcome.folder / part / "latents.npy") for part in ("", "other-seed"))
+    assert 0 < relative_error(rounded, own) < 1e-4
+    assert min(relative_error(other, first), relative_error(other, own)) > 0.1
+    assert len(np.load(outcome.folder / "rounding" / "all-frames-2.npy")) == 13
+    assert (outcome.check.verdict, len(outcome.events(events.StepEnded))) == ("passed", 6)
