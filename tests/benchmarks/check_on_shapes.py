@@ -19,21 +19,24 @@ from tests.support.wrong_outputs import fault
 from tests.worker.test_audit import TABLE
 from vidbench.errors import Refusal
 from vidbench.home import SHIPPED_PRESETS
+from vidbench.settings.merging import merge
 from vidbench.settings.presets import load_preset, toml_files
 from vidbench.settings.schema import DEFAULTS, TECHNIQUES
 from vidbench.techniques import losses_of
 
 WRONG = ("stale_output", "stale_timestep", "ignore_the_prompt", "one_nan", "drop_half_the_keys")
 SHORTCUTS = ("stale_last_block", "same_text_late", "stored_keys_and_values", "black_frames", "weaker_guidance")
-QUICK = {"warmup_steps": 0, "repeats": 1, "yardsticks": False, "audit": "all"}
+QUICK = {"warmup_steps": 0, "repeats": 1, "yardsticks": False, "audit": "all", "num_inference_steps": 6}
 # The faults are written for this guidance.
 SHORT = {"num_inference_steps": 5, "guidance_scale": 5.0, "scope": "denoise"}
 
 
 def techniques_of(preset, machine):
     """Without a GPU, what needs one has its stand-in of the tiny size."""
-    place = {"placement": "shared", "weights": "random"} if machine.gpus else {"size": "tiny"}
-    settings = asdict(preflight(load_preset(preset), place, machine).actual)
+    loaded = load_preset(preset)
+    settings = DEFAULTS | (
+        merge(loaded.layers) if machine.gpus else asdict(preflight(loaded, {"size": "tiny"}, machine).actual)
+    )
     return {name: settings[name] for name in TECHNIQUES if settings[name] != DEFAULTS[name]}
 
 
@@ -57,7 +60,8 @@ def plans_for(machine, dtype, words):
     for name, settings in cases(machine):
         if not any(word in name for word in words or [""]):
             continue
-        shared = {"placement": "shared"} if machine.gpus else {}
+        is_split = settings.keys() & {"ulysses_degree", "ring_degree"} or settings.get("guidance") == "parallel"
+        shared = {"placement": "shared"} if machine.gpus and is_split else {}
         try:
             plan = preflight(load_preset("shapes_stock"), QUICK | shared | settings | {"dtype": dtype}, machine)
         except Refusal as refusal:

@@ -17,7 +17,7 @@ RIGHT = {
     "wan-several_traced": SEVERAL | {"compile_mode": "default", "trim_context": True, "warmup_steps": 1},
 }
 CASES = RIGHT | {
-    "wan-several_faulty": SEVERAL | {"plugin": planted("block", "one_repeat")},
+    "wan-several_faulty": SEVERAL | {"plugin": planted("block", "one_repeat"), "audit": "all"},
     "wan-several_yardsticks": {"seeds": [4, 1], "scope": "pipeline", "num_frames": 13, "yardsticks": True},
 }
 
@@ -34,7 +34,8 @@ def test_no_prompt_compiles_in_its_timed_repeat(outcomes):
     assert [one for one in outcomes["wan-several_traced"].events(events.Recompiled) if one.repeat is not None] == []
 
 
-def test_a_fault_in_one_of_the_videos_fails_the_run(outcomes):
+def test_a_sample_says_how_many_videos_it_saw_and_a_full_audit_finds_a_fault_in_one(outcomes):
+    assert "4 of the 6 videos were audited" in outcomes["wan-several_ulysses"].check.reason
     assert outcomes["wan-several_faulty"].check.verdict == "failed"
 
 

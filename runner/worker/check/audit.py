@@ -18,7 +18,7 @@ from runner.worker.check.sampling import choose_steps
 from runner.worker.device import Device
 from runner.worker.loading import Checkpoint, load_pipeline
 from runner.worker.measure.first_step import predictions
-from runner.worker.measure.fresh_inputs import request_of
+from runner.worker.measure.fresh_inputs import place_of, request_of
 from runner.worker.measure.recording import Trajectory
 from runner.worker.workload import Workload
 from vidbench.pipelines.parts import Pipeline
@@ -104,6 +104,10 @@ def _replay_repeats(
     is_off = any(one.name == "scheduler" and one.share_of_limit > 1 for one in replay.findings)
     if evidence.scheduler != describe_scheduler(stock.scheduler) and (is_off or found.another_video):
         found.another_video = "scheduler"
+    if (seen := sum(place_of(settings, plan.requests, one.repeat) is not None for one in trajectories)) < len(
+        plan.requests
+    ):
+        found.remarks.append(f"{seen} of the {len(plan.requests)} videos were audited. --audit all looks at each.")
     if not trajectories[-1].is_whole:
         recorded = len(trajectories[-1].steps)
         found.gaps.append(f"The host had room to record only {recorded} steps. What came after is not judged.")

@@ -1,6 +1,6 @@
 """The limits of the output check. docs/check.md has the measurements behind them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -36,6 +36,16 @@ class Limits:
     def of_arithmetic(self, dtype: torch.dtype) -> float:
         """For guidance and the latents, which are a few operations on each value."""
         return max(_FLOORS["float32"][0], ROUNDING_MARGIN * torch.finfo(dtype).eps, self.declared)
+
+    def of_an_update(self, dtype: torch.dtype) -> float:
+        """The scheduler gets the run's own prediction, so only one more rounding of that can set the two apart."""
+        return max(_FLOORS["float32"][0], torch.finfo(dtype).eps / 2, self.declared)
+
+    def for_code_that_showed(self, error: float) -> "Limits":
+        """The usual limit has room for compiled kernels. Code that was closer in one step must stay so."""
+        if self.lossy or self.declared:
+            return self
+        return replace(self, output=min(self.output, max(ROUNDING_MARGIN * error, _FLOORS["float32"][0])))
 
 
 def limits_for(plan: Plan) -> Limits:

@@ -150,7 +150,10 @@ class OutputCheck:
         if self._spoilt_repeats:
             measures = list(map(as_measure, nearest_to_failing(on_new_prompts.findings)))
             return events.Checked("failed", self._describe_spoilt(), measures)
-        found = audit(self._plan, self._checkpoint, evidence, self._limits, self._timeline.device)
+        limits, shown = self._limits, [one for one in on_new_prompts.findings if one.name == "output"]
+        if self._settings.has_own_code and shown:
+            limits = limits.for_code_that_showed(max(*reference.rounding, *(one.error for one in shown)))
+        found = audit(self._plan, self._checkpoint, evidence, limits, self._timeline.device)
         found.findings += [*on_new_prompts.findings, *judge_ranks(by_rank, self._limits.of_arithmetic(torch.float32))]
         found.gaps += on_new_prompts.gaps
         return judge(self._plan, self._limits, found)

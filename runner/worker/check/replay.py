@@ -155,7 +155,7 @@ class Replay:
         # In place, because a scheduler may keep it, and see what the pipeline later writes there.
         own.sample.copy_(ours.sample)
         output = call.step(*bound.args, **bound.kwargs)
-        self._judge_update(updates[0].latents, output[0], ours.sample.to(own.sample), step)
+        self._judge_update(updates[0].latents, output[0], ours.sample.to(own.sample), step, own.model_output.dtype)
         self._updates += 1
         if call.ends_a_step:
             self._step, self._calls, self._had_all_passes, self._all_matched = step + 1, [], self._all_matched, True
@@ -188,11 +188,11 @@ class Replay:
         where, videos = f"in {self._place(self._step)}", self._settings.batch_size
         self.findings += judge_passes(ours, stock, self._output_limit, rounding, where, place, videos)
 
-    def _judge_update(self, ours: Tensor, expected: Tensor, before: Tensor, step: int) -> None:
+    def _judge_update(self, ours: Tensor, expected: Tensor, before: Tensor, step: int, dtype: torch.dtype) -> None:
         """Relative to what the step changes, which is a small part of the latents. Their own rounding comes on top."""
         size, change = (float(one.double().norm()) for one in (expected, expected.double() - before.double()))
         share = max(change / max(size, 1e-30), 1e-6)
-        limit = max(self._limits.exact, self._limits.declared) + torch.finfo(expected.dtype).eps / share
+        limit = self._limits.of_an_update(dtype) + torch.finfo(expected.dtype).eps / share
         error = relative_error(ours, expected) / share
         self.findings.append(Finding("scheduler", error, limit, f"in {self._place(step)}"))
 

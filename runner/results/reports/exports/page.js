@@ -10,16 +10,19 @@ function setUp(scene) {
   const scrubber = scene.querySelector("input");
   const playButton = scene.querySelector(".play");
   const canvases = [...scene.querySelectorAll("canvas")];
+  const still = document.createElement("canvas");
   let wipe = 0.5;
   let isHeld = matchMedia("(prefers-reduced-motion)").matches;
 
   function drawTile(context, tile, share = 1) {
     const [left, top] = [(tile % columns) * width, Math.floor(tile / columns) * height];
-    context.drawImage(video, left, top, width * share, height, 0, 0, width * share, height);
+    context.drawImage(still, left, top, width * share, height, 0, 0, width * share, height);
   }
 
   function draw() {
     if (video.readyState < video.HAVE_CURRENT_DATA) return;
+    // A playing video can move on between two reads.
+    Object.assign(still, { width: video.videoWidth, height: video.videoHeight }).getContext("2d").drawImage(video, 0, 0);
     canvases.forEach((canvas, take) => {
       const context = canvas.getContext("2d");
       const view = take ? scene.dataset.showing : "side";
@@ -80,7 +83,10 @@ function setUp(scene) {
 
   // Only what is in view is decoded.
   new IntersectionObserver((changes) => {
-    if (!changes.at(-1).isIntersecting) return video.pause();
+    if (!changes.at(-1).isIntersecting) {
+      still.width = 0;
+      return video.pause();
+    }
     video.preload = "auto";
     if (!isHeld) play();
   }).observe(scene);
