@@ -75,6 +75,7 @@ CASES = {
     **{name: settings for name, (settings, _) in PLANTED.items()},
     **{name: settings | {"plugin": shortcut(name.split("-")[1])} for name, (settings, *_) in SHORTCUTS.items()},
     "wan-audited_forward": FORWARD,
+    "wan-slightly_off_in_bfloat16": {"dtype": "bfloat16", "plugin": planted("scheduler", "first")},
 }
 
 
@@ -100,6 +101,12 @@ def test_a_cache_that_counts_its_calls_keeps_its_phase_only_with_a_reset(outcome
     outcome = outcomes[f"wan-{name}"]
     assert [one.step for one in outcome.check.steps if one.error > 1e-4] == skipped
     assert ["before_each_pass" in one.message for one in outcome.events(events.Warned)] == [True] * warnings
+
+
+def test_in_bfloat16_a_plugin_gets_no_more_room_than_it_needed_in_the_checks_own_step(outcomes):
+    check = outcomes["wan-slightly_off_in_bfloat16"].check
+    assert (check.verdict, "scheduler's update is off" in check.reason) == ("failed", True)
+    assert max(step.limit for step in check.steps) < 0.02
 
 
 def test_the_forward_scope_saves_the_output_for_the_first_steps_own_input(outcomes, checkpoint):
