@@ -272,12 +272,22 @@ class AttentionCall(msgspec.Struct, frozen=True, kw_only=True):
     variants: list[VariantTime]
 
 
+class AttentionKept(msgspec.Struct, frozen=True):
+    """The share of a layer's attention that falls in the blocks that sparse attention chose."""
+
+    step: int
+    layer: int
+    mean: float
+    worst_head: float
+
+
 class Diagnosed(Message):
     """The first call is the one over the video. Any others are masked cross-attention."""
 
     video_tokens: int | None
     streams: list[Stream]
     calls: list[AttentionCall]
+    kept: list[AttentionKept] = []
 
 
 class Measure(msgspec.Struct, frozen=True):

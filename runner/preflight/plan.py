@@ -10,7 +10,6 @@ from runner.naming import run_name
 from runner.preflight.interpreter import OWN_INTERPRETER, Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.nodes import Nodes
-from vidbench.families import FAMILIES
 from vidbench.home import SHAPES_ID
 from vidbench.settings.catalogue import Model
 from vidbench.settings.deciding import Substitution
@@ -30,8 +29,8 @@ class Seat(msgspec.Struct, frozen=True):
 
 def steps_per_repeat(settings: Settings, model: Model) -> int:
     """As far as it is known beforehand."""
-    made = None if settings.scope == "forward" else FAMILIES[model.family].steps_made(settings.num_inference_steps)
-    return made or settings.num_inference_steps
+    asked = settings.num_inference_steps
+    return asked if settings.scope == "forward" else model.steps_made(asked)
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ from vidbench.settings.schema import Settings
 from vidbench.settings.sizes import size_in_bytes, size_text
 from vidbench.settings.values import Values, headless_command
 from vidbench.settings.versions import check_diffusers
+from vidbench.techniques import techniques_on
 from vidbench.techniques.base import Idle
 
 
@@ -49,6 +50,10 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
     actual = with_requests(replace(actual, model_id=model_location(asked.model_id)), prompts, model)
+    of_the_warmup = []
+    if (least := max([0, *(one.least_warmup_steps() for one in techniques_on(actual))])) > asked.warmup_steps:
+        asked, actual = (replace(one, warmup_steps=least) for one in (asked, actual))
+        of_the_warmup = [f"These settings need a warm-up of {least} steps."]
     chosen, eligible = choose_gpus(actual, machine)
     actual, gpus = replace(actual, gpus=chosen), tuple(machine.gpus[index] for index in chosen)
     actual, kernel_module = fit_to_hardware(actual, model, gpus, machine)
@@ -58,6 +63,7 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     if must_fit:
         check_weights_fit(actual, model, gpus, machine)
     said = [*notices(asked, actual, model, substituted, machine), *about_videos(asked, actual, prompts), *of_the_recipe]
+    said += of_the_warmup
     return Plan(
         preset=preset.name,
         command=f"{headless_command(preset.reference, overrides)} {shlex.join(machine.nodes.flags)}".strip(),

@@ -64,6 +64,9 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         Section("Run it", commands=[f"python -m runner --preset {saved_as}"] if saved_as else []),
         usage_section(winner.latest if winner and saved_as else None),
     ]
+    if winner and winner.lossy_options and winner.latest.asked.weights == "random":
+        lossy = " and ".join(sorted(winner.lossy_options))
+        remarks = [f"The winner has {lossy}, and with random weights its quality is unknown.", *remarks]
     lead = [*_verdict(search), *remarks, _question(search.space)]
     return Report(f"vidbench tune: {search.space.preset.name}", lead, sections)
 

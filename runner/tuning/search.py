@@ -54,6 +54,7 @@ class Search:
         self._confirm_finalists()
         for cache in filter(options.CACHES.__contains__, self.space.options):
             self._try_cache(cache)
+        self._try_sparse_with_a_cache()
 
     def runs_left(self) -> int:
         """For a search that measures nothing new: about how many runs one with an ample budget would start."""
@@ -157,6 +158,17 @@ class Search:
             candidate = self.space.candidate(best.candidate.layout, {*best.candidate.wanted, cache})
             if cache in candidate.options and (first := self._try_in_full(candidate, best)):
                 self._try_other_strengths(cache, first, best)
+
+    def _try_sparse_with_a_cache(self) -> None:
+        """The fastest of each that met the limit alone. Their errors add up, so they may miss it together."""
+        fit = sorted((one for one in self._fit_trials() if not one.screen), key=lambda one: one.total_s)
+        sparse = next((one.candidate for one in fit if "sparse" in one.candidate.options), None)
+        cached = next((one for one in fit if "sparse" not in one.candidate.options), None)
+        if sparse and cached:
+            like = min(
+                (one for one in self._fit_trials() if one.is_confirmed and one.screen), key=lambda one: one.total_s
+            )
+            self._try_in_full(self.space.joined(cached.candidate, sparse), like)
 
     def _try_other_strengths(self, option: str, first: Trial, like: Trial) -> None:
         """Until the PSNR crosses its limit."""

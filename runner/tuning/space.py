@@ -68,7 +68,7 @@ class Space:
             if name in LOSSY and self.goal.lossless:
                 self.left_out[name] = "It is lossy."
             elif name in CACHES and self.goal.min_psnr_db is None:
-                self.left_out[name] = "Only --min-psnr can bound a step cache's error."
+                self.left_out[name] = "Only --min-psnr can bound its error."
             elif any(name in self._apply(*trial)[0] for trial in trials):
                 usable.append(name)
             else:
@@ -89,6 +89,11 @@ class Space:
         changes = candidate.changes | {name: value for name, value in values.items() if name not in self._fixed}
         name = f"{candidate.name} at {', '.join(f'{value:g}' for value in values.values())}"
         return replace(candidate, name=name, changes=changes, plan=self.plan(changes))
+
+    def joined(self, first: Candidate, second: Candidate) -> Candidate:
+        name, changes = f"{first.name} +{second.name.rpartition('+')[2]}", first.changes | second.changes
+        wanted, options = first.wanted | second.wanted, first.options | second.options
+        return Candidate(name, first.layout, wanted, options, changes, self.plan(changes))
 
     def plan(self, changes: Values) -> Plan:
         """Weights that do not fit are no obstacle here: the search goes on from a run that is short of memory."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import diffusers
 import torch.distributed as dist
+from msgspec.structs import replace
 
 from runner import events
 from runner.events import Event
@@ -16,6 +17,7 @@ from runner.worker.channel import Channel
 from runner.worker.check.output_check import OutputCheck
 from runner.worker.device import Device
 from runner.worker.diagnosis.capture import capture_first_block
+from runner.worker.diagnosis.sparsity import attention_kept
 from runner.worker.diagnosis.timing import diagnose
 from runner.worker.download import find_checkpoint
 from runner.worker.footprint import Footprint
@@ -81,12 +83,13 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
     if settings.scope == "attention":
         with timeline.during("diagnose"):
             calls, streams = capture_first_block(pipeline, workload)
+            kept = attention_kept(pipeline, workload, plan, device.torch) if settings.sparse_attention else []
             del pipeline  # A dense mask may need the room.
             gc.collect()
-            timeline.send(diagnose(calls, streams, plan, device))
+            timeline.send(replace(diagnose(calls, streams, plan, device), kept=kept))
         return
 
-    check, traffic = OutputCheck(plan, timeline, peers, checkpoint), Traffic()
+    check, traffic = OutputCheck(plan, timeline, peers, checkpoint), Traffic(timeline)
     check.run_stock(pipeline)
     with timeline.during("options"):
         mesh = projected_mesh(settings, traffic) if settings.placement == "projected" else peers.mesh
@@ -141,12 +144,11 @@ def _time_repeats(
             profiled = settings.profile and repeat == settings.repeats - 1
             profiler = StepProfiler(timeline, steps, folder) if profiled else None
             peers.start_together()
-            traffic.size_bytes = traffic.collectives = 0
+            traffic.facts.clear()
             output = passes.timed(repeat, profiler)
             check.end_repeat(repeat, output)
             if settings.placement == "projected":
-                facts = {"bytes_per_repeat": traffic.size_bytes, "collectives_per_repeat": traffic.collectives}
-                timeline.send(events.Observed(facts=facts))
+                timeline.send(events.Observed(facts=dict(traffic.facts)))
             elif timeline.rank == 0 and (place := place_of(settings, plan.requests, repeat)) is not None:
                 with timeline.during("save"):
                     save_output(output, plan, sample_rate_of(pipeline), folder, timeline.send, place)

@@ -28,7 +28,7 @@ def make_yardsticks(
         peers.meet()
         begin_pass(pipeline)
         steps, is_lead = plan.actual.num_inference_steps, timeline.rank == 0
-        output = Pass(untimed, workload.asking(request), steps, decode=is_lead).run(pipeline)
+        output = Pass(untimed, workload.asking(request), steps, plan.actual.decodes_on(timeline.rank)).run(pipeline)
         if is_lead and output.is_finite:
             with suppress(OSError):  # Each file that then cannot be written gives a warning.
                 (folder / kind).mkdir(exist_ok=True)

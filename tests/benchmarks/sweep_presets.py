@@ -6,7 +6,7 @@ from tests.benchmarks.running import run_preset
 from vidbench.home import SHIPPED_PRESETS
 from vidbench.settings.presets import toml_files
 
-LOSSY = ("_layerwise", "_fp8", "_sea", "_first_block", "_taylorseer")
+LOSSY = ("_layerwise", "_fp8", "_sea", "_first_block", "_taylorseer", "_sparse")
 
 
 def main():

@@ -9,7 +9,8 @@ from torch import Tensor
 from vidbench.attention.mesh import Mesh
 from vidbench.attention.providers import Provider, sdpa
 from vidbench.attention.ring import ring_attention
-from vidbench.attention.ulysses import to_head_shares, to_token_shares
+from vidbench.attention.sparse import Sparse
+from vidbench.attention.ulysses import Ulysses
 from vidbench.errors import KernelNotCalled
 
 
@@ -18,8 +19,14 @@ class Attention:
 
     def __init__(self, provider: Provider, mesh: Mesh | None) -> None:
         self.provider, self.mesh = provider, mesh
+        self.ulysses = Ulysses()
+        self.sparse: Sparse | None = None
         # Only ever set, so that compiled code needs no guard on it.
         self.was_called = self.left_a_masked_call = False
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse is not None and self.sparse.layout is not None
 
     @contextmanager
     def must_be_called(self, name: str) -> Iterator[None]:
@@ -51,17 +58,19 @@ class Attention:
         each sample, how many of the last rows no query may see.
         """
         self.was_called = True
-        mesh, heads = self.mesh, query.shape[2]
-        own_keys = _skipping(self.provider, padding) if any(padding) else self.provider
-        if mesh is None:
+        mesh, provider = self.mesh, self.provider
+        if self.sparse is not None and self.is_sparse:
+            provider = Provider(self.sparse.attend, provider.attend_with_lse)
+        own_keys = _skipping(provider, padding) if any(padding) else provider
+
+        def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            if mesh is not None and mesh.ring.size > 1:
+                return ring_attention(query, key, value, text_tokens, own_keys, provider, mesh)
             return own_keys.attend(query, key, value)
-        if mesh.ulysses.size > 1:
-            query, key, value = to_head_shares([query, key, value], text_tokens, mesh)
-        if mesh.ring.size > 1:
-            output = ring_attention(query, key, value, text_tokens, own_keys, self.provider, mesh)
-        else:
-            output = own_keys.attend(query, key, value)
-        return to_token_shares(output, text_tokens, heads, mesh) if mesh.ulysses.size > 1 else output
+
+        if mesh is None or mesh.ulysses.size == 1:
+            return attend(query, key, value)
+        return self.ulysses.around(attend, [query, key, value], text_tokens, mesh)
 
 
 def _skipping(provider: Provider, padding: tuple[int, ...]) -> Provider:

@@ -35,8 +35,11 @@ class Group:
     index: int
     stopwatch: Stopwatch = nullcontext
 
-    def send(self, flat: Tensor, send_sizes: list[int], receive_sizes: list[int]) -> Tensor:
-        """Starts an all-to-all; `arrived` awaits it. Unlike all-gather, gloo does it with uneven sizes and on CUDA."""
+    def send(self, flat: Tensor, send_sizes: list[int], receive_sizes: list[int], is_hidden: bool = False) -> Tensor:
+        """Starts an all-to-all; `arrived` awaits it. Unlike all-gather, gloo does it with uneven sizes and on CUDA.
+
+        It `is_hidden` if attention runs before it is awaited. Only a projection asks.
+        """
         pending: Tensor = torch.ops._c10d_functional.all_to_all_single(flat, receive_sizes, send_sizes, self.name)
         return pending
 
@@ -45,12 +48,14 @@ class Group:
             received: Tensor = torch.ops._c10d_functional.wait_tensor(pending)
         return received
 
-    def exchange(self, pieces: list[Tensor], dim: int, sizes: list[int]) -> "Exchange":
+    def exchange(self, pieces: list[Tensor], dim: int, sizes: list[int], is_hidden: bool = False) -> "Exchange":
         """Sends piece i to rank i. What comes from rank i is shaped like our own piece, but `sizes[i]` along `dim`."""
         own = list(pieces[self.index].shape)
         shapes = [[*own[:dim], size, *own[dim + 1 :]] for size in sizes]
         flat = torch.cat([piece.reshape(-1) for piece in pieces])
-        pending = self.send(flat, [piece.numel() for piece in pieces], [math.prod(shape) for shape in shapes])
+        pending = self.send(
+            flat, [piece.numel() for piece in pieces], [math.prod(shape) for shape in shapes], is_hidden
+        )
         return Exchange(self, pending, shapes, dim)
 
     def gather(self, piece: Tensor, dim: int, sizes: list[int]) -> Tensor:
@@ -81,14 +86,17 @@ class Mesh:
         self.ulysses = own_group(grids.flatten(0, 1))
         self.ring = own_group(grids.transpose(1, 2).flatten(0, 1))
         self.guidance = own_group(grids.view(-1, passes, settings.token_shares).transpose(1, 2).flatten(0, 1))
+        self.both_passes = own_group(grids.view(-1, settings.world_size))
+        self._used = [self.ulysses, self.ring, self.everyone, self.guidance] + [
+            self.both_passes
+        ] * settings.vae_parallel
         # Noted when the tokens are split, because a rank cannot tell the total from its own share.
         self.video_tokens = 0
         self._device = device
 
     def greet(self) -> None:
         """Sends something over each connection. The first time, NCCL makes its communicators and their buffers."""
-        groups = {group.name: group for group in (self.ulysses, self.ring, self.everyone, self.guidance)}
-        for group in groups.values():
+        for group in {group.name: group for group in self._used}.values():
             if group.size > 1:
                 sizes = [_GREETING_VALUES] * group.size
                 group.arrived(group.send(torch.zeros(sum(sizes), device=self._device), sizes, sizes))

@@ -26,6 +26,7 @@ def ring_attention(
                 held.reshape(-1),
                 [held.numel() if peer == successor else 0 for peer in range(ring.size)],
                 [incoming if peer == predecessor else 0 for peer in range(ring.size)],
+                is_hidden=True,
             )
         if hop == 0:
             part, lse = own_keys.attend_with_lse(query, key, value)

@@ -90,10 +90,10 @@ class Router:
         key, value = (attention.with_heads_for(query, one) for one in (key, value))
         if mesh and self._split == "keys":
             key, value = mesh.gather(key, 1), mesh.gather(value, 1)
-        if not mesh or self._split != "video":
+        if not (mesh or attention.is_sparse) or self._split != "video":
             return attention.over_context(query, key, value)
         if not (text := key.shape[1] - query.shape[1]):
             return attention.over_video(query, key, value)
-        # Keys without a query are text, and come first. The mesh wants them last, and with queries.
+        # Keys without a query are text, and come first. `over_video` wants them last, and with queries.
         key, value = key.roll(-text, 1), value.roll(-text, 1)
         return attention.over_video(functional.pad(query, (0, 0, 0, 0, 0, text)), key, value, text)[:, :-text]

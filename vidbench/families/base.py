@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
@@ -62,6 +62,19 @@ class Stream(msgspec.Struct, frozen=True):
     name: str
     padded: int
     valid: list[int]
+
+
+class VideoLayout(NamedTuple):
+    """The video's tokens in self-attention. Any text or sound follows them, unless the video `comes_last`."""
+
+    frames: int
+    rows: int
+    columns: int
+    comes_last: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return self.frames * self.rows * self.columns
 
 
 class Family:
@@ -157,6 +170,13 @@ class KnownFamily(Family, ABC):
     def steps_made(self, asked: int) -> int:
         return asked
 
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        """From the transformer's arguments. It may wait for the device."""
+        config, (frames, height, width) = transformer.config, arguments["hidden_states"].shape[2:]
+        patch = config.patch_size
+        deep, down, across = (config.patch_size_t, patch, patch) if isinstance(patch, int) else patch
+        return VideoLayout(frames // deep, height // down, width // across)
+
     def makes_two_passes(self, pipeline: Pipeline) -> bool:
         """Whether the step that is running has two guidance passes, which differ in nothing but their text."""
         return bool(pipeline.do_classifier_free_guidance)
@@ -175,6 +195,12 @@ class KnownFamily(Family, ABC):
 
     def streams(self, arguments: dict[str, Any]) -> list[Stream]:
         return [stream("text", arguments["encoder_hidden_states"], arguments.get("encoder_attention_mask"))]
+
+
+def layout_of(places: Tensor) -> VideoLayout:
+    """From the [tokens, 3] times and places of a video that ends its sequence."""
+    rows, columns = (len(places[:, axis].unique()) for axis in (1, 2))
+    return VideoLayout(len(places) // (rows * columns), rows, columns, comes_last=True)
 
 
 def stream(name: str, states: Tensor, mask: Tensor | None = None) -> Stream:

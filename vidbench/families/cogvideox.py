@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vidbench.attention.splitting import change_arguments, gather_output, split_arguments
-from vidbench.families.base import KnownFamily, Traits, embed_prompts
+from vidbench.families.base import KnownFamily, Traits, VideoLayout, embed_prompts
 from vidbench.pipelines.parts import Pipeline, Transformer
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ class CogVideoX(KnownFamily):
 
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
         return embed_prompts(settings, model.text_tokens, model.transformer.config["text_embed_dim"])
+
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        (_, frames, _, height, width), patch = arguments["hidden_states"].shape, transformer.config.patch_size
+        return VideoLayout(frames // (transformer.config.patch_size_t or 1), height // patch, width // patch)
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in transformer.transformer_blocks:

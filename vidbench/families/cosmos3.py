@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from vidbench.attention.splitting import change_arguments
-from vidbench.families.base import KnownFamily, Stream, Traits
+from vidbench.families.base import KnownFamily, Stream, Traits, VideoLayout
 from vidbench.pipelines.parts import Pipeline, Transformer
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ class Cosmos3(KnownFamily):
 
     def streams(self, arguments: dict[str, Any]) -> list[Stream]:
         return [Stream("text", arguments["und_len"], [arguments["und_len"]])]
+
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        return VideoLayout(*arguments["vision_token_shapes"][0])
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for layer in transformer.layers:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from vidbench.families.base import KnownFamily, Traits, embed_text
+from vidbench.families.base import KnownFamily, Traits, VideoLayout, embed_text, layout_of
 from vidbench.pipelines.parts import Pipeline, Transformer
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class MiniMaxH3(KnownFamily):
 
     def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
         return []
+
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        """Keyframes come before the sound, and stay dense with it."""
+        return layout_of(arguments["position_ids"][int(arguments["audio_indices"][-1]) + 1 :])
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in transformer.transformer_blocks:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from vidbench.attention.splitting import gather_output, split_arguments, split_output
-from vidbench.families.base import KnownFamily, Traits, embed_prompts
+from vidbench.families.base import KnownFamily, Traits, VideoLayout, embed_prompts, layout_of
 from vidbench.pipelines.parts import Pipeline, Transformer
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ class Ltx(KnownFamily):
     def synthetic_text(self, settings: Settings, model: Model) -> dict[str, Tensor]:
         width = model.transformer.config["caption_channels"]
         return embed_prompts(settings, model.text_tokens, width, "prompt_attention_mask")
+
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        return layout_of(arguments["video_coords"][0].T)
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in transformer.transformer_blocks:

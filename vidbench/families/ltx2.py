@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from vidbench.attention.splitting import change_arguments, gather_output, split_arguments, split_output
-from vidbench.families.base import KnownFamily, Traits, embed_text
+from vidbench.families.base import KnownFamily, Traits, VideoLayout, embed_text
 from vidbench.pipelines.parts import Pipeline, Transformer
 
 if TYPE_CHECKING:
@@ -56,6 +56,9 @@ class Ltx2(KnownFamily):
 
     def video_attentions(self, transformer: Transformer) -> list[nn.Module]:
         return []
+
+    def video_layout(self, transformer: Transformer, arguments: dict[str, Any]) -> VideoLayout:
+        return VideoLayout(arguments["num_frames"], arguments["height"], arguments["width"])
 
     def projection_groups(self, transformer: Transformer) -> Iterator[tuple[nn.Module, tuple[str, ...]]]:
         for block in transformer.transformer_blocks:

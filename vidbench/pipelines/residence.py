@@ -16,6 +16,7 @@ from vidbench.settings.schema import Settings
 def move_to_device(
     pipeline: Pipeline, settings: Settings, model: Model, device: torch.device, decodes: bool = True
 ) -> None:
+    decodes = decodes or settings.vae_parallel
     needs_vae = decodes or model.uses_image(settings) or model.control or not model.traits.plain_loop
     pin_execution_device(pipeline, device)
     for name, part in models_of(pipeline).items():

@@ -83,6 +83,10 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     def traits(self) -> Traits:
         return self.found_traits or FAMILIES[self.family].traits
 
+    def steps_made(self, asked: int) -> int:
+        """As far as it is known beforehand."""
+        return FAMILIES[self.family].steps_made(asked) or asked
+
     @property
     def is_modular(self) -> bool:
         return self.pipeline.class_name.endswith("ModularPipeline")

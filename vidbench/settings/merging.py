@@ -8,7 +8,10 @@ from vidbench.settings.schema import DECODER_OPTIONS, DEFAULTS, TECHNIQUES, coun
 from vidbench.settings.values import Values
 from vidbench.techniques import ALL_TECHNIQUES
 
-_UNUSED_BY_A_DIAGNOSIS = ("compile_cache", "placement", "link_bandwidth", "profile", "check_limit", "audit")
+_UNUSED_BY_A_DIAGNOSIS = (
+    *(name for name in TECHNIQUES if name not in ("sparse_attention", "sparse_dense_steps")),
+    *("compile_cache", "placement", "link_bandwidth", "profile", "check_limit", "audit"),
+)
 DEPENDENT_SETTINGS = [
     *(dependency for technique in ALL_TECHNIQUES for dependency in technique.dependencies),
     Dependency("placement", lambda placement: placement != "projected", ("link_bandwidth",)),
@@ -17,7 +20,7 @@ DEPENDENT_SETTINGS = [
     Dependency("scope", lambda scope: scope != "pipeline", ("output_file", "yardsticks", *DECODER_OPTIONS)),
     Dependency("scope", lambda scope: scope in ("forward", "attention"), ("prompts", "seeds")),
     Dependency("check", lambda is_on: not is_on, ("check_limit", "audit")),
-    Dependency("scope", lambda scope: scope == "attention", (*TECHNIQUES, *_UNUSED_BY_A_DIAGNOSIS)),
+    Dependency("scope", lambda scope: scope == "attention", _UNUSED_BY_A_DIAGNOSIS),
 ]
 SEVERAL_FOR_ONE = {"prompts": "prompt", "seeds": "seed"}
 

@@ -41,12 +41,15 @@ if TYPE_CHECKING:
     from vidbench.techniques.plugin import Plugin
     from vidbench.techniques.quantize import Quantize
     from vidbench.techniques.share_first_attention import ShareFirstAttention
+    from vidbench.techniques.sparse_attention import SparseAttention
     from vidbench.techniques.tf32 import Tf32
     from vidbench.techniques.trim_text import TrimText
+    from vidbench.techniques.ulysses_exchange import UlyssesExchange
     from vidbench.techniques.vae_budget import VaeBudget
     from vidbench.techniques.vae_compile import VaeCompile
     from vidbench.techniques.vae_dtype import VaeDtype
     from vidbench.techniques.vae_fuse import VaeFuse
+    from vidbench.techniques.vae_parallel import VaeParallel
     from vidbench.techniques.vae_tiling import VaeTiling
 
     # For the type checker alone: the techniques whose settings are read outside their own files.
@@ -63,12 +66,15 @@ if TYPE_CHECKING:
         Plugin,
         Quantize,
         ShareFirstAttention,
+        SparseAttention,
         Tf32,
         TrimText,
+        UlyssesExchange,
         VaeBudget,
         VaeCompile,
         VaeDtype,
         VaeFuse,
+        VaeParallel,
         VaeTiling,
         frozen=True,
     ): ...
@@ -103,6 +109,9 @@ class Settings(_Declared, frozen=True):
     def processes(self) -> int:
         """The ranks that really run."""
         return 1 if self.placement == "projected" else self.world_size
+
+    def decodes_on(self, rank: int) -> bool:
+        return self.scope == "pipeline" and (rank == 0 or self.vae_parallel)
 
     @property
     def guided(self) -> bool:

@@ -92,5 +92,5 @@ class AttentionProvider(Technique):
             router.serve(transformer)
             if self.settings.compile_scope == "model":
                 target.at(Stage.CACHING, partial(router.serve, transformer))
-            if target.token_mesh:
+            if target.token_mesh or self.settings.sparse_attention:
                 target.family.mark_split_attentions(transformer, router)

@@ -47,9 +47,10 @@ class Loss:
     decode: float = 0.0
     # Its products run at twice the card's 16-bit peak.
     in_8_bits: bool = False
-    # It reuses earlier steps' work, so nothing bounds its error after the first step.
+    # It leaves out much of a step's work, so nothing bounds its error after the first `bounded_steps`.
     skips_steps: bool = False
     skips_by_the_data: bool = False
+    bounded_steps: int = 1
 
 
 class Idle(str):
@@ -139,6 +140,10 @@ class Technique:
     def stand_ins(self) -> dict[str, Any]:
         """The values that take the place of those that need CUDA."""
         return {}
+
+    def least_warmup_steps(self) -> int:
+        """That a benchmark needs, so that no timed repeat pays for anything that happens once."""
+        return 0
 
     def needs_own_processors(self, model: Model) -> bool:
         """Whether diffusers' attention processors must give way to vidbench's."""

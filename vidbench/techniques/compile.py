@@ -86,6 +86,8 @@ class Compile(Technique):
         options: dict[str, Any] = dict(list_mode_options(self.compile_mode))
         if self.inductor_flags:
             options |= _TUNING_FLAGS
+        if self.settings.ulysses_chunks > 1:
+            options["reorder_for_peak_memory"] = False  # It would send each chunk only when it is needed.
         for transformer in target.transformers:
             modules = target.family.blocks(transformer) if self.compile_scope == "blocks" else [transformer]
             make_traceable(transformer)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from vidbench.errors import Refusal
 from vidbench.pipelines.parts import Pipeline, end_call
+from vidbench.pipelines.steps import Steps
 from vidbench.settings.declaring import MEMORY, Dependency, about
 from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 # These decide from the activations which steps to skip. The others keep to a schedule, inside the blocks.
-DATA_DEPENDENT_CACHES = ("first_block", "sea")
+DATA_DEPENDENT_CACHES = ("first_block", "sea", "mag")
 # TaylorSeer's own patterns miss modules named attn1 and attn2, and it then does nothing.
 _ATTENTION_MODULES = r"\w*blocks\.\d+\.(attn\d?|self_attention|cross_attention)"
 
@@ -30,11 +31,14 @@ def _with_thresholds(cache: str, rank: int, milder: tuple[float, ...], bolder: t
 
 class StepCache(Technique):
     step_cache: Annotated[
-        Literal["none", "first_block", "sea", "taylorseer", "pyramid"],
+        Literal["none", "first_block", "sea", "taylorseer", "pyramid", "mag"],
         about(MEMORY, "One of diffusers' caches, which reuse work from earlier steps. Lossy."),
     ] = "none"
     step_cache_threshold: Annotated[
-        float, about(MEMORY, "Higher skips more, for `first_block` and `sea`. 0 is diffusers' default.", ge=0, le=1_000)
+        float,
+        about(
+            MEMORY, "Higher skips more, for `first_block`, `sea` and `mag`. 0 is diffusers' default.", ge=0, le=1_000
+        ),
     ] = 0.0
 
     stage = Stage.CACHING
@@ -47,10 +51,14 @@ class StepCache(Technique):
         _with_thresholds("sea", 1, milder=(0.12, 0.06), bolder=(0.5, 1.0)),
         Option("taylorseer", Purpose.CACHE, {"step_cache": "taylorseer"}, 2),
         Option("pyramid", Purpose.CACHE, {"step_cache": "pyramid"}, 3),
+        _with_thresholds("mag", 4, milder=(0.03,), bolder=(0.12, 0.24)),
     )
 
     def loss(self, model: Model | None) -> Loss:
         return Loss("step_cache", skips_steps=True, skips_by_the_data=self.step_cache in DATA_DEPENDENT_CACHES)
+
+    def least_warmup_steps(self) -> int:
+        return self.settings.num_inference_steps if self.step_cache == "mag" else 0
 
     def refuse_settings(self) -> None:
         settings, cache = self.settings, self.step_cache
@@ -63,14 +71,16 @@ class StepCache(Technique):
             )
         if cache not in DATA_DEPENDENT_CACHES and settings.compile_mode != "none":
             raise Refusal(f"step_cache {cache} branches inside the blocks. Use --compile_mode none, or first_block.")
-        if cache in DATA_DEPENDENT_CACHES and settings.world_size > 1:
-            raise Refusal(f"step_cache {cache} would let each rank skip other steps. Use one rank, or taylorseer.")
+        if cache in DATA_DEPENDENT_CACHES and settings.placement == "projected":
+            raise Refusal(f"step_cache {cache} skips by the data, which a projection does not have. Use taylorseer.")
         if settings.offload in ("block", "leaf"):
             raise Refusal(f"offload = {settings.offload} fetches the weights that a cache skips. Use --offload model.")
 
     def refuse_model(self, model: Model) -> None:
         # SeaCache reads the noisy latents from the transformer's input, where an image's would be mixed in.
         caches = [one for one in model.traits.step_caches if one != "sea" or not model.uses_image(self.settings)]
+        # MagCache skips the same blocks, and counts one transformer's calls.
+        caches += ["mag"] * ("first_block" in caches and model.traits.plain_loop and not model.has_two_transformers)
         if self.step_cache not in caches:
             others = " or ".join(caches) or "none"
             raise Refusal(f"step_cache {self.step_cache} does not work here on {model.title}. Use {others}.")
@@ -82,10 +92,22 @@ class StepCache(Technique):
     def apply(self, target: Target) -> None:
         target.family.prepare_for_caching()
         for transformer in target.transformers:
-            transformer.enable_cache(self._config(target.pipeline))
+            transformer.enable_cache(config := self._config(target.pipeline))
             if not any(hasattr(module, "_diffusers_hook") for module in list(transformer.modules())[1:]):
                 raise Refusal(f"step_cache {self.step_cache} found nothing to cache in {type(transformer).__name__}.")
+            self._guide(target, target.family.blocks(transformer), config)
         target.calls.around_each(_emptying_if_abandoned)
+
+    def _guide(self, target: Target, blocks: list[Any], config: Any) -> None:
+        from vidbench.layers import cache_decisions
+
+        group = target.token_mesh.everyone if target.token_mesh else None
+        if self.step_cache == "mag":
+            cache_decisions.MagCalibration(config, blocks, Steps(target.calls), group)
+        elif group and self.step_cache == "first_block":
+            cache_decisions.decide_first_block_together(blocks[0], group)
+        elif group and self.step_cache == "sea":
+            cache_decisions.decide_sea_together(blocks[0], group, target.device)
 
     def _config(self, pipeline: Pipeline) -> Any:
         from diffusers import hooks
@@ -97,6 +119,8 @@ class StepCache(Technique):
                 spatial_attention_block_skip_range=2, current_timestep_callback=lambda: pipeline.current_timestep
             )
         threshold = {"threshold": self.step_cache_threshold} if self.step_cache_threshold else {}
+        if self.step_cache == "mag":
+            return hooks.MagCacheConfig(mag_ratios=[1.0], num_inference_steps=1, **threshold)
         return {"first_block": hooks.FirstBlockCacheConfig, "sea": hooks.SeaCacheConfig}[self.step_cache](**threshold)
 
 

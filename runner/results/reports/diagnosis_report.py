@@ -31,6 +31,13 @@ def diagnosis_sections(result: Result, prefix: str = "") -> Iterator[Section]:
     for index, call in enumerate(diagnosis.calls):
         title = "Cross-attention" if index else "Attention over the video"
         yield Section(prefix + title, _variant_table(call), points=[_shapes(call), *_savings(call), *_problems(call)])
+    if kept := diagnosis.kept:
+        rows = [[str(one.layer + 1), f"{one.mean:.1%}", f"{one.worst_head:.1%}"] for one in kept]
+        share = result.asked.sparse_attention
+        points = [f"In step {kept[0].step + 1}. Blocks taken at random would keep about {share:.0%}."]
+        points += ["Random weights say nothing about a trained model's attention."] * (result.asked.weights == "random")
+        title = f"{prefix}Attention kept by sparse_attention = {share:g}"
+        yield Section(title, Table(["Layer", "Mean", "Worst head"], rows), points=points)
 
 
 def recommended_settings(diagnosis: Diagnosed, family: str) -> dict[str, object]:

@@ -6,9 +6,11 @@ from runner.results.text import byte_size, number
 
 def describe_projection(projection: Projection) -> str:
     least, most = map(number, projection.step_ms)
+    step = f"{least} to {most} ms a step, from all the overlap that the settings allow to none"
+    decode = f"The decode's traffic adds {number(projection.decode_traffic_s)} s. " * bool(projection.decode_traffic_s)
     return (
-        f"Projection: {least} to {most} ms a step, from full overlap to none. That is "
+        f"Projection: {step if least != most else f'{most} ms a step'}. That is "
         f"{number(projection.compute_step_ms)} ms of measured computing, and {byte_size(projection.bytes_per_step)} in "
         f"{projection.collectives_per_step} collectives at {projection.link_bandwidth:g} GB/s, without latency. "
-        "The plain times are of the computing alone."
+        f"{decode}The plain times are of the computing alone."
     )

@@ -56,6 +56,9 @@ class Effective(msgspec.Struct, frozen=True):
     nccl_transport: str | None = None
     bytes_per_repeat: int | None = None
     collectives_per_repeat: int | None = None
+    # Of those bytes, what travels while attention runs.
+    hidden_bytes_per_repeat: int | None = None
+    decode_bytes_per_repeat: int = 0
 
     @property
     def steps(self) -> int:

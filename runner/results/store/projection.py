@@ -10,7 +10,13 @@ def project(state: RunState, denoise_s: float | None, total_s: float | None) -> 
         return None
     steps, bandwidth = state.facts.steps, state.asked.link_bandwidth
     traffic_s = size_bytes / (bandwidth * 1e9)
-    least, most = max(denoise_s, traffic_s), denoise_s + traffic_s
+    if (hidden_bytes := state.facts.hidden_bytes_per_repeat) is None:
+        # The first release did not count them, and hid only a ring's.
+        hidden_bytes = size_bytes * (state.asked.ring_degree > 1)
+    hidden_s, decode_s = (one / (bandwidth * 1e9) for one in (hidden_bytes, state.facts.decode_bytes_per_repeat))
+    most = denoise_s + traffic_s
+    least = most - min(denoise_s, hidden_s)
+    rest_s = None if total_s is None else total_s - denoise_s + decode_s
     return Projection(
         link_bandwidth=bandwidth,
         bytes_per_step=round(size_bytes / steps),
@@ -19,5 +25,6 @@ def project(state: RunState, denoise_s: float | None, total_s: float | None) -> 
         communication_step_ms=1000 * traffic_s / steps,
         step_ms=(1000 * least / steps, 1000 * most / steps),
         denoise_s=(least, most),
-        total_s=None if total_s is None else (total_s - denoise_s + least, total_s - denoise_s + most),
+        total_s=None if rest_s is None else (rest_s + least, rest_s + most),
+        decode_traffic_s=decode_s,
     )

@@ -41,7 +41,7 @@ class Cause(msgspec.Struct, frozen=True):
 
 
 class Projection(msgspec.Struct, frozen=True):
-    """Each range runs from traffic that overlaps computing fully to traffic that overlaps nothing."""
+    """Each range runs from all the overlap of traffic and computing that the settings allow, to none."""
 
     link_bandwidth: float
     bytes_per_step: int
@@ -51,6 +51,7 @@ class Projection(msgspec.Struct, frozen=True):
     step_ms: tuple[float, float]
     denoise_s: tuple[float, float]
     total_s: tuple[float, float] | None
+    decode_traffic_s: float = 0.0
 
 
 class CompileIncident(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ import torch
 
 from runner.preflight.plan import Plan
 from vidbench.techniques import losses_of
+from vidbench.techniques.base import Loss
 from vidbench.techniques.vae_dtype import BFLOAT16_DECODE_LIMIT
 
 # Other weights, steps and layers amplify rounding more, so a limit is at least this many times what stock shows there.
@@ -22,7 +23,10 @@ _TF32 = 0.005
 
 @dataclass(frozen=True)
 class Limits:
-    """`exact` is the output's limit without any lossy setting, and `lossy` names those that have a limit."""
+    """`exact` is the output's limit without any lossy setting, and `lossy` names those that have a limit.
+
+    `kernel` is for sparse attention against the same blocks in float32.
+    """
 
     exact: float
     output: float
@@ -31,7 +35,8 @@ class Limits:
     audio: float
     declared: float
     lossy: list[str]
-    skips_steps: bool
+    unbounded: list[Loss]
+    kernel: float
 
     def of_arithmetic(self, dtype: torch.dtype) -> float:
         """For guidance and the latents, which are a few operations on each value."""
@@ -61,5 +66,6 @@ def limits_for(plan: Plan) -> Limits:
         audio=max(output, declared, _TF32 if settings.tf32 else 0),
         declared=declared,
         lossy=[loss.name for loss in losses if not loss.skips_steps],
-        skips_steps=any(loss.skips_steps for loss in losses),
+        unbounded=[loss for loss in losses if loss.skips_steps],
+        kernel=max(attention, *(loss.attention for loss in losses if loss.name == "fa3_fp8"), 0),
     )

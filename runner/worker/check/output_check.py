@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import torch
 
@@ -10,16 +11,17 @@ from runner.preflight.plan import Plan
 from runner.worker.check import repeatability
 from runner.worker.check.attention_probe import Observations, modules_to_probe, observe
 from runner.worker.check.audit import Audit, Evidence, audit, describe_scheduler
-from runner.worker.check.cases import make_cases
+from runner.worker.check.cases import Case, make_cases
 from runner.worker.check.findings import Finding, judge_passes, judge_ranks
 from runner.worker.check.kernel_probe import probe_kernel
 from runner.worker.check.limits import limits_for
 from runner.worker.check.pristine import Pristine
 from runner.worker.check.reference import Reference, take_reference
 from runner.worker.check.room import Room
+from runner.worker.check.sparse_probe import probe_sparse
 from runner.worker.check.verdict import as_measure, judge, nearest_to_failing
 from runner.worker.loading import Checkpoint
-from runner.worker.measure.first_step import predictions
+from runner.worker.measure.first_step import Call, predictions
 from runner.worker.measure.flops import counting_flops
 from runner.worker.measure.one_pass import Output
 from runner.worker.measure.recording import Recorder, bytes_in
@@ -29,6 +31,7 @@ from runner.worker.peers import Peers
 from runner.worker.workload import Workload
 from vidbench.attention.layer import Attention
 from vidbench.attention.mesh import Mesh
+from vidbench.attention.sparse import Sparse
 from vidbench.families import FAMILIES
 from vidbench.pipelines.parts import Pipeline, models_of
 
@@ -48,6 +51,7 @@ class OutputCheck:
         self._probed: list[str] = []
         self._attention: Observations = {}
         self._of_the_kernel: list[Finding] = []
+        self._sparse: Sparse | None = None
         self._spoilt_repeats: list[int] = []
         self._norms: list[tuple[float, ...]] = []
         self._obstacle = "" if plan.actual.check else "The check was turned off."
@@ -67,6 +71,7 @@ class OutputCheck:
 
     def probe_attention(self, pipeline: Pipeline, mesh: Mesh | None, attention: Attention | None) -> None:
         """Before compilation and graphs, which would hide the modules from a hook."""
+        self._sparse = attention.sparse if attention else None
         if self._obstacle or not (self._probed or attention):
             return
         # A plugin may have compiled the model itself. FlexAttention has no usable eager form.
@@ -80,10 +85,19 @@ class OutputCheck:
             Room(pipeline, self._device),
         ):
             if attention and not self._probed:
-                self._of_the_kernel = probe_kernel(attention, lambda: case.run(pipeline), self._limits.attention)
+                self._of_the_kernel = probe_kernel(
+                    attention, partial(self._run, case, pipeline), self._limits.attention
+                )
             else:
-                seen = observe(pipeline, self._probed, lambda: case.run(pipeline), mesh)
+                seen = observe(pipeline, self._probed, partial(self._run, case, pipeline), mesh)
                 self._attention = seen if self._reference else {}
+            if self._sparse:
+                self._of_the_kernel += probe_sparse(self._sparse, partial(case.run, pipeline), self._limits.kernel)
+
+    def _run(self, case: Case, pipeline: Pipeline) -> list[Call]:
+        """With dense attention, so that everything else can be held to its limit."""
+        with self._sparse.forcing(False) if self._sparse else nullcontext():
+            return case.run(pipeline)
 
     def start_recording(self) -> Recorder | None:
         if self._reference is None:
@@ -113,7 +127,7 @@ class OutputCheck:
             with self._timeline.during("check"):
                 with torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.recompile_limit + _MORE_GRAPHS):
                     cases = make_cases(self._settings, self._model, self._device)
-                    unseen = [predictions(case.run(pipeline)).on_host() for case in cases]
+                    unseen = [predictions(self._run(case, pipeline)).on_host() for case in cases]
                     if self._settings.has_own_code and self._settings.scope != "forward":
                         self._warn_unless_repeatable(pipeline, workload.asking(self._plan.requests[-1]))
                 scheduler = describe_scheduler(pipeline.scheduler)

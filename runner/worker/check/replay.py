@@ -96,8 +96,8 @@ class Replay:
 
     @property
     def _output_limit(self) -> float | None:
-        """Nothing bounds what a step cache does after the first step."""
-        return None if self._limits.skips_steps and self._step else self._limits.output
+        is_unbounded = any(self._step >= loss.bounded_steps for loss in self._limits.unbounded)
+        return None if is_unbounded else self._limits.output
 
     def _compute(self, call: Call) -> Any:
         return self._room.attempt(lambda: self._forwards[call.transformer](*call.args, **call.kwargs))

@@ -9,7 +9,21 @@ from runner.worker.check.audit import Audit
 from runner.worker.check.findings import Finding
 from runner.worker.check.limits import Limits
 
-_ORDER = ("output", "attention", "prompt effect", "guidance", "scheduler", "latents", "decode", "audio")
+_ORDER = (
+    "output",
+    "attention",
+    "sparse kernel",
+    "prompt effect",
+    "guidance",
+    "scheduler",
+    "latents",
+    "decode",
+    "audio",
+)
+_UNBOUNDED = {
+    "step_cache": "A step cache has no limit after the first step.",
+    "sparse_attention": "Sparse attention is right for the blocks that it chose, and its steps have no limit.",
+}
 _SUBJECTS = {"guidance": "The guided prediction", "scheduler": "The scheduler's update", "latents": "The latent state"}
 
 
@@ -53,9 +67,9 @@ def _losses(limits: Limits, steps: list[AuditedStep]) -> Iterator[str]:
         yield f"{name} trades accuracy, and is within its limit."
     if limits.declared:
         yield f"Your code is declared lossy up to check_limit = {limits.declared:g}, and is within that."
-    if limits.skips_steps:
-        worst = max((one.error or 0 for one in steps), default=0)
-        yield f"A step cache has no limit after the first step. Its largest audited error is {worst:.2g}."
+    yield from (_UNBOUNDED[loss.name] for loss in limits.unbounded if loss.name in _UNBOUNDED)
+    if limits.unbounded:
+        yield f"The largest audited error is {max((one.error or 0 for one in steps), default=0):.2g}."
 
 
 def _not_judged(plan: Plan, found: Audit) -> Iterator[str]:

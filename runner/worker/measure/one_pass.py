@@ -67,7 +67,7 @@ class Pass:
         return self._on_host(made, as_latents(self._last_sample) if made.latents is None else made.latents)
 
     def _on_host(self, made: Made, latents: Tensor) -> Output:
-        video, audio = (None if one is None else one.cpu() for one in (made.video, made.audio))
+        video, audio = (None if one is None or self.timeline.rank else one.cpu() for one in (made.video, made.audio))
         if video is not None and len(video) != self._settings.batch_size:
             raise RuntimeError(f"The pipeline made {len(video)} videos where {self._settings.batch_size} were asked.")
         latents = latents.float().cpu()

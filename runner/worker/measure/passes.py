@@ -35,7 +35,7 @@ class PipelinePasses:
     ) -> None:
         self._pipeline, self._workload, self._timeline, self._recorder = pipeline, workload, timeline, recorder
         self._requests = requests
-        self._decode = workload.settings.scope == "pipeline" and timeline.rank == 0
+        self._decode = workload.settings.decodes_on(timeline.rank)
         self._decode_failure: str | None = None
 
     @contextmanager
@@ -50,7 +50,8 @@ class PipelinePasses:
                 try:
                     warm_up.run(self._pipeline)
                 except RuntimeError as error:
-                    if not (warm_up.has_denoised and is_out_of_memory(error)):
+                    # Ranks that decode together would wait for this one.
+                    if not (warm_up.has_denoised and is_out_of_memory(error)) or workload.settings.vae_parallel:
                         raise
                     traceback.print_exc()
                     self._decode, self._decode_failure = False, str(error)

@@ -1,0 +1,139 @@
+"""Decides where self-attention is sparse. `vidbench.attention.sparse` computes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial, wraps
+from itertools import count
+from typing import TYPE_CHECKING, Annotated, Any
+
+from vidbench.errors import Refusal
+from vidbench.pipelines.parts import Transformer
+from vidbench.pipelines.steps import Steps
+from vidbench.settings.declaring import ATTENTION, Dependency, about
+from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
+
+if TYPE_CHECKING:
+    from vidbench.attention.sparse import Sparse
+    from vidbench.pipelines.target import Target
+    from vidbench.settings.catalogue import Model
+
+
+class SparseAttention(Technique):
+    sparse_attention: Annotated[
+        float, about(ATTENTION, "The share of key blocks kept in self-attention. 0 is off. Lossy.", ge=0, le=1)
+    ] = 0.0
+    sparse_dense_steps: Annotated[
+        float, about(ATTENTION, "The share of the steps, from the first, that stay dense.", ge=0, le=0.9)
+    ] = 0.2
+    sparse_dense_layers: Annotated[
+        int, about(ATTENTION, "The number of layers, from the first, that stay dense.", ge=0, le=1_000)
+    ] = 0
+    sparse_correction: Annotated[bool, about(ATTENTION, "Let each dropped block count by its mean key and value.")] = (
+        True
+    )
+
+    stage = Stage.KERNELS
+    needs_family = True
+    skips_work = True
+    dependencies = (
+        Dependency(
+            "sparse_attention",
+            lambda share: not share,
+            ("sparse_dense_steps", "sparse_dense_layers", "sparse_correction"),
+        ),
+    )
+    tuning = (
+        Option(
+            "sparse",
+            Purpose.CACHE,
+            {"sparse_attention": 0.25},
+            rank=5,
+            milder=({"sparse_attention": 0.5},),
+            bolder=({"sparse_attention": 0.125},),
+        ),
+    )
+
+    def dense_steps(self, steps: int) -> int:
+        return math.ceil(round(self.sparse_dense_steps * steps, 6))
+
+    def loss(self, model: Model | None) -> Loss:
+        steps = model.steps_made(self.settings.num_inference_steps or 0) if model else 0
+        return Loss("sparse_attention", skips_steps=True, bounded_steps=self.dense_steps(steps))
+
+    def least_warmup_steps(self) -> int:
+        """Each kind of step has graphs and kernels of its own."""
+        has_warmup = self.settings.warmup_steps > 0
+        return has_warmup * next(steps for steps in count(1) if self.dense_steps(steps) < steps)
+
+    def needs_own_processors(self, model: Model) -> bool:
+        return True
+
+    def refuse_settings(self) -> None:
+        if self.settings.ring_degree > 1:
+            raise Refusal("sparse_attention chooses among all keys, which no rank of a ring has. Use ulysses_degree.")
+        if self.settings.scope == "forward" and self.sparse_dense_steps:
+            raise Refusal("scope = forward repeats the first step, which would be dense. Add --sparse_dense_steps 0.")
+
+    def refuse_workload(self, model: Model) -> None:
+        if self.dense_steps(steps := model.steps_made(self.settings.num_inference_steps)) >= steps:
+            raise Refusal("No step would be sparse. Use more steps, or --sparse_dense_steps 0.")
+
+    def notices(self, model: Model) -> Iterator[str]:
+        if self.settings.weights == "random":
+            yield "With random weights, sparse_attention's speed is real and its quality is unknown."
+
+    def prepare(self, target: Target) -> None:
+        layers = min(len(target.family.blocks(transformer)) for transformer in target.transformers)
+        if self.sparse_dense_layers >= layers:
+            raise Refusal(f"This model has {layers} layers, so sparse_dense_layers would leave none of them sparse.")
+
+    def apply(self, target: Target) -> None:
+        from vidbench.attention.sparse import Sparse
+
+        assert target.attention is not None
+        sparse = Sparse(self.sparse_attention, self.sparse_correction, self.settings.attention_provider == "fa3_fp8")
+        target.attention.sparse, steps = sparse, Steps(target.calls)
+        for transformer in target.transformers:
+            for block in target.family.blocks(transformer)[: self.sparse_dense_layers]:
+                _keep_dense(block, sparse)
+            wrap = partial(self._switch_by_step, transformer, target, sparse, steps)
+            # The output check tries attention before the later stages.
+            wrap()
+            target.at(Stage.INPUTS, wrap)
+
+    def _switch_by_step(self, transformer: Transformer, target: Target, sparse: Sparse, steps: Steps) -> None:
+        """Only the outermost wrapper decides, since the inner one may be compiled or captured."""
+        import torch
+
+        forward, facts = transformer.forward, target.calls.facts
+
+        @wraps(forward)
+        def forward_switched(*args: Any, **arguments: Any) -> Any:
+            if torch.compiler.is_compiling() or "sparse" in facts or args or not steps.total:
+                return forward(*args, **arguments)
+            is_sparse = steps.done >= self.dense_steps(steps.total) if sparse.forced is None else sparse.forced
+            if is_sparse and "layout" not in steps.notes:
+                steps.notes["layout"] = target.known_family.video_layout(transformer, arguments)
+            sparse.layout = steps.notes["layout"] if is_sparse else None
+            try:
+                with target.calls.noting("sparse", sparse.layout):
+                    return forward(**arguments)
+            finally:
+                sparse.layout = None
+
+        transformer.forward = forward_switched
+
+
+def _keep_dense(block: Any, sparse: Sparse) -> None:
+    outer = [sparse.layout]
+
+    def enter(*_: Any) -> None:
+        outer[0], sparse.layout = sparse.layout, None
+
+    def leave(*_: Any) -> None:
+        sparse.layout = outer[0]
+
+    block.register_forward_pre_hook(enter)
+    block.register_forward_hook(leave)
