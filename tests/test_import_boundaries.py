@@ -48,6 +48,8 @@ WITH_TORCH = (
     *(
         f"vidbench.attention.{name}"
         for name in [
+            "blocks",
+            "sparse",
             "layer",
             "mesh",
             "processors",

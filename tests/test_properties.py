@@ -31,6 +31,8 @@ def valid_values(name):
     setting = SETTINGS[name]
     if name in SIZE_SETTINGS:
         return st.sampled_from(["9GB", "7.5GiB"])
+    if name in ("sparse_attention", "sparse_dense_steps"):
+        return st.floats(0, 0.9)
     by_kind = {bool: st.booleans(), int: st.integers(1, 4), float: st.floats(1, 9), str: st.text(max_size=40)}
     return st.sampled_from(setting.choices) if setting.choices else by_kind[setting.kind]
 

@@ -15,6 +15,7 @@ LAYOUTS = {
     "ring": ("wan_ring2",),
     "unified": ("wan_unified4",),
     "parallel guidance": ("wan_cfg2", "--ulysses_degree=2"),
+    "shared decode": ("wan_cfg2", "--ulysses_degree=2", "--ulysses_chunks=3", "--vae_parallel"),
     "compiled": ("wan_ulysses2_compile",),
     "CUDA graph": ("wan_ulysses2", "--cudagraph"),
     "reduce-overhead": ("wan_ulysses2", "--compile_mode=reduce-overhead"),

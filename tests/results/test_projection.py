@@ -9,22 +9,22 @@ from tests.support.journals import compared, stored_run
 from tests.support.program import call
 
 
-def projected(gigabytes):
+def projected(gigabytes, **more):
     """Ten steps of 25 ms, with 3 s of encode and decode."""
-    facts = events.Observed({"bytes_per_repeat": gigabytes * 10**9, "collectives_per_repeat": 40})
+    facts = events.Observed({"bytes_per_repeat": gigabytes * 10**9, "collectives_per_repeat": 40} | more)
     extra = [facts, events.Checked("unchecked", "")]
     return stored_run("wan_ulysses4", [25.0] * 3, extra=extra, placement="projected", link_bandwidth=100)
 
 
-@pytest.mark.parametrize(("gigabytes", "step_ms"), [(10, (25, 35)), (50, (50, 75))])
-def test_the_range_runs_from_full_overlap_to_none(gigabytes, step_ms):
-    projection = projected(gigabytes).projection
+@pytest.mark.parametrize(("gigabytes", "hidden", "step_ms"), [(10, 0, (35, 35)), (10, 6, (29, 35)), (50, 40, (50, 75))])
+def test_the_best_case_hides_only_what_can_be_hidden_and_both_have_the_decode(gigabytes, hidden, step_ms):
+    projection = projected(gigabytes, hidden_bytes_per_repeat=hidden * 10**9, decode_bytes_per_repeat=10**10).projection
     assert projection.step_ms == pytest.approx(step_ms)
-    assert projection.total_s == pytest.approx([3 + ms / 100 for ms in step_ms])
+    assert projection.total_s == pytest.approx([3.1 + ms / 100 for ms in step_ms])
 
 
 def test_a_projection_is_called_one_everywhere_and_is_never_ranked(capsys):
-    run = projected(10)
+    run = projected(10, hidden_bytes_per_repeat=10**10)
     comparison = compared(stored_run(), run)
     assert comparison.rows[1].speedup.projected == pytest.approx((4 / 3.35, 4 / 3.25))
     rulings = rule(Comparison(comparison.entries, Limits(slower_percent=5)))

@@ -172,7 +172,7 @@ def test_fa3_falls_back_on_the_hub(monkeypatch):
         (H100, {"offload": "leaf", "compile_mode": "default"}, "nothing to compile"),
         (H100, {"offload": "model", "offload_stream": True}, "would do nothing while offload is model"),
         (H100, {"step_cache": "pyramid"}, "Use first_block or sea or taylorseer"),
-        (H100, {"step_cache": "first_block", "ring_degree": 2}, "each rank skip other steps"),
+        (H100, {"step_cache": "first_block", "ring_degree": 2, "placement": "projected"}, "skips by the data"),
         (H100, {"step_cache": "first_block", "scope": "forward"}, "repeats one input"),
         (H100, {"scope": "attention", "fuse_qkv": True}, "would do nothing while scope is attention"),
         (H100, {"attention_provider": "fa4"}, "flash-attn-4"),

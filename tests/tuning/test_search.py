@@ -31,6 +31,10 @@ EFFECTS = {
     ("ulysses_degree", 2): (0.6, 0),
     ("offload", "block"): (2, 0),
     ("step_cache", "sea"): (0.5, 1),
+    ("step_cache", "mag"): (0.9, 30),
+    ("sparse_attention", 0.5): (0.85, 10),
+    ("sparse_attention", 0.25): (0.7, 30),
+    ("sparse_attention", 0.125): (0.6, 60),
     ("step_cache", "first_block"): (0.4, 50),
 }
 
@@ -159,8 +163,22 @@ def test_a_psnr_limit_gives_up_the_lossiest_option_first_and_admits_a_cache():
 
 @pytest.mark.parametrize(("limit", "threshold"), [(30, 0), (27, 0.5), (23, 1.0)])
 def test_a_caches_threshold_rises_until_the_psnr_limit_stops_it(limit, threshold):
-    winner = search(fixed={"attention_provider": "fa3"}, min_psnr_db=limit, budget_s=5000).winner.candidate.plan.actual
+    fixed = {"attention_provider": "fa3", "sparse_attention": 0.0}
+    winner = search(fixed=fixed, min_psnr_db=limit, budget_s=5000).winner.candidate.plan.actual
     assert (winner.step_cache, winner.step_cache_threshold) == ("sea", threshold)
+
+
+def test_sparse_attention_is_made_milder_and_then_joins_a_cache():
+    found = search(fixed={"attention_provider": "fa3", "step_cache_threshold": 0.0}, min_psnr_db=23, budget_s=6000)
+    assert (found.winner.candidate.plan.actual.sparse_attention, found.winner.lossy_options >= {"sea"}) == (0.5, True)
+
+
+def test_on_random_weights_sparse_attention_is_left_out_and_a_lossy_winner_has_unknown_quality():
+    found = search(fixed={"weights": "random"})
+    assert "sparse" in found.space.left_out
+    assert "fp8_attention, and with random weights its quality is unknown" in " ".join(
+        tuning_report(found, "a", []).lead
+    )
 
 
 @pytest.mark.parametrize(("repeat", "is_mentioned"), [(0, True), (None, False)], ids=["timed", "in the warm-up"])

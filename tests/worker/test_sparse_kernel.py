@@ -1,9 +1,13 @@
 """The choice of blocks, and both ways of attending to them. Without a GPU, Triton's interpreter runs the kernel."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
+from runner.child_environment import child_environment
 from runner.worker.check.findings import relative_error
 from runner.worker.check.sparse_probe import Sample, probe_sparse
 from vidbench.attention import blocks as cutting
@@ -90,3 +94,10 @@ def test_the_probe_fails_a_kernel_that_leaves_out_one_chosen_block(monkeypatch):
     assert share_of_limit() < 1
     monkeypatch.setattr(sparse, "_attend_plainly", one_short)
     assert share_of_limit() > 100
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU compiles them for the other tests")
+def test_the_kernels_compile_for_an_h100_and_fit_its_shared_memory(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET")
+    printed = subprocess.check_output([sys.executable, "-m", "tests.support.compiling", "fp8"], env=child_environment())
+    assert [int(size) <= 232_448 for size in printed.split()] == [True] * 6

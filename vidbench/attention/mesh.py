@@ -103,7 +103,9 @@ class Mesh:
 
     def split(self, tensor: Tensor, dim: int) -> Tensor:
         self.video_tokens = tensor.shape[dim]
-        return torch.split(tensor, self.token_shares(), dim)[self.everyone.index].contiguous()
+        share = torch.split(tensor, self.token_shares(), dim)[self.everyone.index]
+        # A batch of one would count as contiguous with the whole's stride, and that needs a graph of its own.
+        return share.clone(memory_format=torch.contiguous_format)
 
     def gather(self, tensor: Tensor, dim: int) -> Tensor:
         return self.everyone.gather(tensor, dim, self.token_shares())

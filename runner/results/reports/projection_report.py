@@ -6,7 +6,7 @@ from runner.results.text import byte_size, number
 
 def describe_projection(projection: Projection) -> str:
     least, most = map(number, projection.step_ms)
-    step = f"{least} to {most} ms a step, from all the overlap that the settings allow to none"
+    step = f"{least} to {most} ms a step, from the most overlap to none"
     decode = f"The decode's traffic adds {number(projection.decode_traffic_s)} s. " * bool(projection.decode_traffic_s)
     return (
         f"Projection: {step if least != most else f'{most} ms a step'}. That is "

@@ -11,8 +11,7 @@ def project(state: RunState, denoise_s: float | None, total_s: float | None) -> 
     steps, bandwidth = state.facts.steps, state.asked.link_bandwidth
     traffic_s = size_bytes / (bandwidth * 1e9)
     if (hidden_bytes := state.facts.hidden_bytes_per_repeat) is None:
-        # The first release did not count them, and hid only a ring's.
-        hidden_bytes = size_bytes * (state.asked.ring_degree > 1)
+        hidden_bytes = size_bytes  # The first release did not count them, and its runs keep their range.
     hidden_s, decode_s = (one / (bandwidth * 1e9) for one in (hidden_bytes, state.facts.decode_bytes_per_repeat))
     most = denoise_s + traffic_s
     least = most - min(denoise_s, hidden_s)
