@@ -35,3 +35,9 @@ def test_a_projection_is_called_one_everywhere_and_is_never_ranked(capsys):
         *(FORMATS[kind](comparison) for kind in ("md", "csv", "json")),
     ]
     assert ["projected" in text for text in texts] == [True] * 5
+
+
+def test_a_shared_decode_counts_once_and_its_traffic_lowers_a_projected_speed_up():
+    assert (stored_run("wan_fast4").decode_s, stored_run("wan_fast4").total_s) == (2, 4)
+    gain = compared(stored_run(), projected(0, decode_bytes_per_repeat=75 * 10**9)).rows[1].speedup
+    assert gain.projected == pytest.approx((1, 1))

@@ -55,7 +55,7 @@ def stored_run(preset="wan_stock", step_ms=(100.0, 100.0, 100.0), status="ok", e
             for step in range(steps):
                 journal.append(events.StepEnded(**place, step=step, ms=ms))
             journal.append(events.PhaseEnded(**place, phase="denoise", seconds=ms * steps / 1000))
-            if plan.actual.scope == "pipeline" and rank == 0:
+            if plan.actual.decodes_on(rank):
                 journal.append(events.PhaseEnded(**place, phase="decode", seconds=2.0))
         for event in (PASSED, *extra, events.RunEnded(status=status)):
             journal.append(event)

@@ -126,7 +126,7 @@ FIGURES = (
     Figure("decoder_psnr_db", "Decoder against stock", "dB", _decoder_psnr),
     Figure("worst_step_error", "Worst audited step", "", of_entry=_worst_step_error),
     Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
-    Figure("projected_least_step_ms", "Projected step, full overlap", "ms", _projected_ms(0), headline=True),
+    Figure("projected_least_step_ms", "Projected step, most overlap", "ms", _projected_ms(0), headline=True),
     Figure("projected_most_step_ms", "Projected step, no overlap", "ms", _projected_ms(1), headline=True),
     Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(_steps, fmean)),
     Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(_steps, stdev)),

@@ -130,7 +130,8 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
         if ended.repeat is not None:
             repeats[ended.repeat].append(ended)
     scope = state.asked.scope
-    expected = {"encode": world_size * (scope != "forward"), "denoise": world_size, "decode": int(scope == "pipeline")}
+    decoders = sum(map(state.asked.decodes_on, range(world_size)))
+    expected = {"encode": world_size * (scope != "forward"), "denoise": world_size, "decode": decoders}
     seconds: dict[str, list[float]] = {name: [] for name in (*TIMED_PHASES, "total")}
     for _, phases in sorted(repeats.items()):
         for name in TIMED_PHASES:
