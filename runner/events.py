@@ -33,6 +33,9 @@ Phase = Literal[
     "check",
     "diagnose",
     "yardsticks",
+    # Of a command: one start of its program, and one video that it times.
+    "program",
+    "pass",
 ]
 Status = Literal["queued", "running", "ok", "failed", "cancelled", "interrupted"]
 # Of a rank in a run that hangs. "busy" is one of the last two, where they cannot be told apart.
@@ -228,14 +231,28 @@ class KernelTime(msgspec.Struct, frozen=True):
     total_ms: float
 
 
+STEP_PARTS = ("self-attention", "cross-attention", "feed-forward", "norms", "other", "communication", "idle")
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Of one step, or of the decode. `flops` is stock's work in it, on all ranks together."""
+
+    name: str
+    ms: float
+    flops: int | None = None
+
+
 class Profiled(Message):
-    """`kernels` are the slowest; `total_ms` covers all of them, over `steps` steps."""
+    """`kernels` are the slowest; `total_ms` covers all of them, over `steps` steps. A later one adds the decode."""
 
     rank: int
     trace: str
     steps: int
     total_ms: float
     kernels: list[KernelTime]
+    parts: list[Part] = []
+    decode_parts: list[Part] = []
+    decoder_dtype: str = ""
 
 
 class MaskVariant(StrEnum):

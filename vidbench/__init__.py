@@ -4,8 +4,9 @@ from os import PathLike
 from typing import TypeVar
 
 from vidbench.errors import RefusedSettings
+from vidbench.measuring import measure
 
-__all__ = ["RefusedSettings", "apply"]
+__all__ = ["RefusedSettings", "apply", "measure"]
 
 _Pipeline = TypeVar("_Pipeline")
 

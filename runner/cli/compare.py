@@ -21,6 +21,7 @@ from runner.results.reports.terminal import draw_report
 from runner.results.store.folders import load_history
 from runner.results.store.labels import PREFIX, parse_label
 from vidbench.errors import Refusal
+from vidbench.settings.values import parse_values
 
 _RUN_HELP = "a run id or the start of one, a run folder, a preset (its latest rounds), a group id, or label:NAME"
 _LIMIT_HELP = {
@@ -45,6 +46,11 @@ def main(words: list[str]) -> int:
         if isinstance(subject, Pairing):
             raise Refusal("--perceptual has no place in the table of two labels. Compare the runs of one preset.")
         subject = replace(subject, perceptual=arguments.perceptual_model)
+    if arguments.gpu_hour_price is not None:
+        if isinstance(subject, Pairing):
+            raise Refusal("--gpu-hour-price has no place in the table of two labels. Compare the runs of one preset.")
+        price = parse_values({"gpu_hour_price": arguments.gpu_hour_price}, "Command line")["gpu_hour_price"]
+        subject = replace(subject, entries=[entry.at_price(price) for entry in subject.entries])
     _write(subject, "json" if arguments.json else arguments.format, arguments.output)
     rulings = subject.rulings if isinstance(subject, Pairing) else rule(subject)
     if arguments.output or arguments.format or arguments.json or not sys.stdout.isatty():
@@ -64,6 +70,7 @@ def _parser() -> Parser:
     parser.add_argument(
         *spellings("perceptual_model")[::-1], default=DEFAULT_MODEL, metavar="ID", help="a DINOv2; default: %(default)s"
     )
+    parser.add_argument(*spellings("gpu_hour_price")[::-1], metavar="X", help="adds the cost of a video")
     for name, flag in FLAGS.items():
         metavar, text = _LIMIT_HELP[name]
         parser.add_argument(

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from runner.cli import cancel, compare, diagnose, doctor, presets, run, runs, show, tune, watch
+from runner.cli import cancel, compare, diagnose, doctor, note, packing, presets, run, runs, show, trend, tune, watch
 from runner.cli.output import ExitStatus, discard_output, say
 from vidbench.errors import Refusal, nearest
 
@@ -13,6 +13,10 @@ COMMANDS = {
     "runs": runs.main,
     "show": show.main,
     "compare": compare.main,
+    "trend": trend.main,
+    "note": note.main,
+    "pack": packing.pack_main,
+    "unpack": packing.unpack_main,
     "tune": tune.main,
     "watch": watch.main,
     "cancel": cancel.main,

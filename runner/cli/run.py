@@ -1,7 +1,6 @@
 """Benchmark video diffusion inference. Without a command, this runs presets and suites."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 import msgspec
@@ -19,7 +18,7 @@ from runner.results.store.folders import load_history
 from runner.results.store.labels import note_request, parse_label, request_names
 from runner.results.store.result import Result
 from runner.results.text import printable
-from runner.supervisor.launch import torchrun_command
+from runner.supervisor.launch import describe_launch, torchrun_command
 from runner.supervisor.resume import resume
 from vidbench.errors import Refusal
 from vidbench.settings.presets import DEFAULT_PRESET, load_preset
@@ -117,4 +116,4 @@ def _print_plan(plan: Plan, as_json: bool, titled: bool) -> None:
         if titled:
             print(printable(f"\n# {plan.name}"))
         print(msgspec.toml.encode(plan.asked).decode())
-        print(printable(f"# torchrun, with TEMP a folder made for the run:\n# {shlex.join(command)}"))
+        print("\n".join(f"# {line}" for line in printable(":\n".join(describe_launch(plan))).splitlines()))

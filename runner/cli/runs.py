@@ -1,41 +1,46 @@
 """List the runs, newest first."""
 
+from rich.cells import cell_len, set_cell_size
+
 from runner.cli.flags import Parser
-from runner.cli.output import ExitStatus, print_json, print_rich, say
-from runner.results.reports.terminal import draw_table
-from runner.results.store.folders import load_history
+from runner.cli.output import ExitStatus, print_json, print_text, say
+from runner.cli.selection import add_selection_flags, selection_from
+from runner.results.store.result import Result
+from runner.results.store.selecting import Selection, select
 from runner.results.table import Table
-from runner.results.text import gib, number
+from runner.results.text import gib, number, printable
 from vidbench.home import runs_folder
+
+_HEADER = ["Run", "Preset", "Status", "Check", "Total, s", "Step, ms", "GiB", "Hardware", "Labels", "Note"]
 
 
 def main(words: list[str]) -> int:
     parser = Parser("runs", __doc__)
+    add_selection_flags(parser)
     parser.add_json_flag()
-    as_json = parser.parse(words).json
-    history = load_history()
+    arguments = parser.parse(words)
+    history = select(selection := selection_from(arguments))
     for problem in history.problems:
         say(problem)
-    if as_json:
+    if arguments.json:
         for result in history.results:
             print_json(result)
     elif history.results:
-        rows = [
-            [
-                run.id,
-                run.title,
-                run.status,
-                run.check_text,
-                number(run.total_s),
-                number(run.median_step_ms),
-                gib(run.peak_memory_bytes),
-                ", ".join(run.labels),
-            ]
-            for run in history.results
-        ]
-        print_rich(
-            draw_table(Table(["Run", "Preset", "Status", "Check", "Total, s", "Step, ms", "GiB", "Labels"], rows))
-        )
+        print_text(_aligned(Table(_HEADER, list(map(_row, history.results))).without_empty_columns()))
+    elif selection != Selection():
+        say("No run matches.")
     else:
         say(f"There are no runs in {runs_folder()} yet. Try `python -m runner --preset wan_stock`.")
     return ExitStatus.OK
+
+
+def _row(run: Result) -> list[str]:
+    figures = number(run.total_s), number(run.median_step_ms), gib(run.peak_memory_bytes)
+    return [run.id, run.title, run.status, run.check_text, *figures, run.hardware, ", ".join(run.labels), run.note]
+
+
+def _aligned(table: Table) -> str:
+    """One line for each run, for grep. rich would take seconds over a thousand rows."""
+    rows = [[" ".join(printable(cell).split()) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(set_cell_size, row, widths)).rstrip() + "\n" for row in rows)

@@ -74,6 +74,7 @@ def _parser() -> Parser:
 
     add("preset", "NAME_OR_FILE", "the workload, and the settings to start from", default=DEFAULT_PRESET)
     add("world_size", "N", "ranks to use; default: the preset's", type=int)
+    add("goal", "latency|cost", "the shortest wait, or the least GPU time for a video", choices=["latency", "cost"])
     add("max_memory", "SIZE", "all that the fullest rank holds on its card, such as 60GB", type=parse_memory)
     add("min_psnr", "DB", "of the worst video, against the preset as given; needs pretrained weights", type=number)
     add("budget", "TIME", "such as 8m or 1h30m; default: 30m", type=parse_duration, default="30m")
@@ -92,7 +93,9 @@ def _goal(arguments: argparse.Namespace, preset_ranks: int) -> Goal:
     if not 1 <= ranks <= MAX_RANKS:
         raise Refusal(f"--world-size must be from 1 to {MAX_RANKS}, not {ranks}.")
     Limits(min_psnr_db=arguments.min_psnr)
-    return Goal(ranks, arguments.budget, arguments.max_memory, arguments.min_psnr, arguments.lossless)
+    return Goal(
+        ranks, arguments.budget, arguments.max_memory, arguments.min_psnr, arguments.lossless, arguments.goal == "cost"
+    )
 
 
 def _run(plan: Plan, watch: Observer) -> Result:

@@ -4,6 +4,7 @@ import shlex
 
 from msgspec.structs import replace
 
+from runner.preflight.command import check_command
 from runner.preflight.interpreter import interpreter_of
 from runner.preflight.machine import Machine, as_seen_by
 from runner.preflight.model_rules import check_model_rules
@@ -38,14 +39,19 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
 
     Without `must_fit`, weights that are too large are no reason to refuse.
     """
-    machine = as_seen_by(interpreter_of(merge([*preset.layers, overrides])), machine)
+    stated = merge([*preset.layers, overrides])
+    if not stated.get("command"):
+        machine = as_seen_by(interpreter_of(stated), machine)
     check_diffusers(machine.versions.get("diffusers"))
     asked, model = resolve(preset.layers, overrides, machine)
     check_rules(asked)
+    if asked.command:
+        machine = replace(machine, versions=check_command(asked, machine), origins={})
     prompts = prompts_of(asked, overrides)
     check_model_rules(replace(asked, prompt=prompts[0]), model)
     model, of_the_recipe = with_recipe(asked, model, machine)
-    _check_torchvision(asked, model, machine)
+    if not asked.command:
+        _check_torchvision(asked, model, machine)
     device = _choose_device(asked, machine)
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
@@ -60,9 +66,10 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     if actual.placement == "shared" and actual.offload == "none" and not model.makes_up_inputs(actual):
         actual = replace(actual, offload_encoders=True)  # One card has no room for each rank's, and times do not count.
     _check_cards(actual, gpus)
-    if must_fit:
+    if must_fit and not asked.command:
         check_weights_fit(actual, model, gpus, machine)
     said = [*notices(asked, actual, model, substituted, machine), *about_videos(asked, actual, prompts), *of_the_recipe]
+    said = ["vidbench cannot look inside a command, so this run is unchecked."] if asked.command else said
     said += of_the_warmup
     return Plan(
         preset=preset.name,

@@ -56,4 +56,5 @@ def _decide_size(stated: Values, model: Model, machine: Machine) -> str:
             f"This machine has a GPU, but {machine.unusable_gpu}. Fix that, or add --tiny for a miniature on the CPU."
         )
     no_accelerator = machine.accelerator is None and not machine.unusable_gpu
-    return "tiny" if no_accelerator and model.in_catalogue and stated["device"] in ("auto", "cpu") else "full"
+    has_miniature = model.in_catalogue and not stated["command"]
+    return "tiny" if no_accelerator and has_miniature and stated["device"] in ("auto", "cpu") else "full"

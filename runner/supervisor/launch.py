@@ -1,10 +1,12 @@
 """Starts torchrun."""
 
 import ipaddress
+import shlex
 import subprocess
 from pathlib import Path
 
 from runner.lifeline import die_with_parent
+from runner.preflight.command import command_words
 from runner.preflight.plan import Plan
 from runner.supervisor.processes import RUN_MARK
 
@@ -26,7 +28,10 @@ _NEVER_S = str(10**8)
 
 
 def torchrun_command(plan: Plan, scratch: Path) -> list[str]:
+    """For a user's command, what starts that."""
     nodes = plan.nodes
+    if plan.actual.command:
+        return [plan.interpreter.executable, "-m", "runner.engines.command", str(scratch / JOB_FILE)]
     if nodes.count == 1:
         rendezvous = [
             *("--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file", "--rdzv-endpoint", str(scratch / "rdzv")),
@@ -43,6 +48,13 @@ def torchrun_command(plan: Plan, scratch: Path) -> list[str]:
         *("--max-restarts", "0", "--monitor-interval", _NEVER_S, *rendezvous, "--log-dir", str(scratch / "torchrun")),
         *("-m", "runner.worker", str(scratch / JOB_FILE)),
     ]
+
+
+def describe_launch(plan: Plan) -> tuple[str, str]:
+    """A caption, and the command."""
+    if plan.actual.command:
+        return "The command, with TEMP a folder made for it", shlex.join(command_words(plan.actual, Path("TEMP")))
+    return "torchrun, with TEMP a folder made for the run", shlex.join(torchrun_command(plan, Path("TEMP")))
 
 
 def worker_environment(plan: Plan, scratch: Path) -> dict[str, str]:

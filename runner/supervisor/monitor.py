@@ -44,6 +44,7 @@ class Recorder:
 class Monitor:
     # How long a rank's loss of a peer waits for that peer's own story.
     first_cause_s: float = 2
+    launcher = "torchrun"
 
     def __init__(self, launch: Launch, recorder: Recorder) -> None:
         self.launch, self.recorder = launch, recorder
@@ -96,8 +97,11 @@ class Monitor:
             self._note_end(ranks.get(process), process)
         if torchrun_status is not None:
             self._note_end(None, self._torchrun)
-        for sample in self._sensors.read([process.pid for process in ranks]):
+        for sample in self._sensors.read(self.own_pids):
             self.report(sample)
+
+    def own_pids(self) -> list[int]:
+        return [process.pid for process in self._ranks.values()]
 
     def poll_until(self, condition: Callable[[], bool], patience_s: float) -> None:
         deadline = time.monotonic() + patience_s
@@ -166,7 +170,7 @@ class Monitor:
             self.launch.torchrun.wait(0 if self._failed_ranks else POLL_S)  # If it was killed, its ranks die with it.
         if (status := self.launch.torchrun.returncode) is not None:
             self._failed_ranks.update(self.plan.local_ranks)
-            rank, problem = None, f"torchrun {describe_exit(status)}. {self.launch.log.last_error}"
+            rank, problem = None, f"{self.launcher} {describe_exit(status)}. {self.launch.log.last_error}"
         elif not problem:
             how = describe_exit(exit_status(process) if process else 0)
             problem, kind = f"The process ended without a word: it {how}.", Fault.SILENT_END

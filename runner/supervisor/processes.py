@@ -15,10 +15,10 @@ _KILL_WAIT_S = 10
 _EXIT_CODE_FIELD = 52
 
 
-def kill_run(mark: str, roots: Iterable[psutil.Process] = ()) -> None:
+def kill_run(mark: str, roots: Iterable[psutil.Process] = (), variable: str = RUN_MARK) -> None:
     """psutil compares start times, so a process id that has been reused is left alone."""
     doomed = set()
-    for root in {*roots, *_marked(mark)}:
+    for root in {*roots, *_marked(mark, variable)}:
         with suppress(psutil.Error):
             root.suspend()  # So that it starts nothing new between the listing and the kill.
             doomed.add(root)
@@ -60,10 +60,10 @@ def describe_exit(status: int) -> str:
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
-def _marked(mark: str) -> list[psutil.Process]:
+def _marked(mark: str, variable: str) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).environ().get(RUN_MARK) == mark:
+            if (process := psutil.Process(pid)).environ().get(variable) == mark:
                 found.append(process)
     return found

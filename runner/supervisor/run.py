@@ -20,6 +20,7 @@ from runner.results.store.result import Result
 from runner.results.store.state import RunState
 from runner.results.store.summarize import summarize
 from runner.supervisor import queue
+from runner.supervisor.command_monitor import CommandMonitor
 from runner.supervisor.environment import describe_environment
 from runner.supervisor.launch import JOB_FILE, start_torchrun, worker_environment
 from runner.supervisor.listener import Listener
@@ -145,7 +146,7 @@ def _execute(plan: Plan, folder: Path, recorder: Recorder) -> Status:
         link = NodeLink(plan.nodes, plan.interpreter.executable, variables, log.pipe) if plan.nodes.count > 1 else None
         launch = Launch(job, start_torchrun(plan, scratch, log.pipe), listener, log)
         if link is None:
-            return Monitor(launch, recorder).follow()
+            return (CommandMonitor if plan.actual.command else Monitor)(launch, recorder).follow()
         return (OtherNodeMonitor if plan.nodes.rank else FirstNodeMonitor)(launch, recorder, link).follow()
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -28,12 +28,12 @@ class Sensors:
             self._cards[opened.gpu] = card
             self._ranks_on[opened.gpu] += 1
 
-    def read(self, own_pids: Collection[int]) -> Iterator[GpuSample | HostSample]:
+    def read(self, own_pids: Callable[[], Collection[int]]) -> Iterator[GpuSample | HostSample]:
         now = time.monotonic()
         if now >= self._gpus_due_at:
             self._gpus_due_at = now + _GPU_SAMPLE_S
             for gpu, card in self._cards.items():
-                yield replace(nvml.read_card(gpu, card, own_pids, self._ranks_on[gpu]), node=self._node)
+                yield replace(nvml.read_card(gpu, card, own_pids(), self._ranks_on[gpu]), node=self._node)
         if now >= self._host_due_at:
             self._host_due_at = now + _HOST_SAMPLE_S
             yield self._host.read()

@@ -19,6 +19,14 @@ class Goal:
     max_memory_bytes: int | None = None
     min_psnr_db: float | None = None
     lossless: bool = False
+    # The least GPU time for a video, and not the shortest wait. `world_size` is then the most ranks to use.
+    for_cost: bool = False
+
+    @property
+    def rank_counts(self) -> list[int]:
+        """For cost, each that fills the GPUs with replicas."""
+        counts = [count for count in range(1, self.world_size + 1) if not self.world_size % count]
+        return counts if self.for_cost else counts[-1:]
 
     def is_too_large(self, peak_bytes: int | None) -> bool:
         return self.max_memory_bytes is not None and (peak_bytes is None or peak_bytes > self.max_memory_bytes)

@@ -29,13 +29,14 @@ def candidate_records(search: Search) -> list[dict[str, Any]]:
             "runs": [measured.result.id for measured in (trial.screen, trial.full) if measured],
             "confirmed": trial.is_confirmed,
             "total_s": trial.total_s if trial.total_s < math.inf else None,
+            "gpu_seconds": trial.gpu_s if trial.total_s < math.inf else None,
             "device_peak_bytes": trial.latest.device_peak_bytes,
             "footprint_bytes": trial.latest.footprint_bytes,
             "check": trial.latest.check.verdict,
             "psnr_db": trial.psnr_db,
             "lost_because": None if trial is winner else _why_lost(trial, search),
         }
-        for trial in sorted(search.trials, key=lambda trial: (trial is not winner, trial.total_s))
+        for trial in sorted(search.trials, key=lambda trial: (trial is not winner, search.score(trial)))
     ]
 
 
@@ -44,6 +45,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         [
             record["name"],
             "about " * (not record["confirmed"] and record["total_s"] is not None) + number(record["total_s"]),
+            number(record["gpu_seconds"]) * search.goal.for_cost,
             gib(record["footprint_bytes"]),
             record["check"] if record["confirmed"] or record["check"] != "unchecked" else "",
             "" if record["psnr_db"] is None else number(record["psnr_db"]),
@@ -52,7 +54,7 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         ]
         for record in candidate_records(search)
     ]
-    header = ["Candidate", "Total, s", "Footprint, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
+    header = ["Candidate", "Total, s", "GPU time a video, s", "Footprint, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
     legend = ['A total with "about" is scaled up from a few steps.'] * any(row[1].startswith("about") for row in rows)
     winner, untried = search.winner, [one.name for one in search.untried]
     more = [f"and {len(untried) - _UNTRIED_SHOWN} more"] * (len(untried) > _UNTRIED_SHOWN)
@@ -85,7 +87,7 @@ def space_report(space: Space) -> Report:
 def _question(space: Space) -> str:
     goal, plan = space.goal, space.start.plan
     limits = [
-        f"{goal.world_size} rank{'s' * (goal.world_size > 1)}",
+        f"{'the least cost on up to ' * goal.for_cost}{goal.world_size} rank{'s' * (goal.world_size > 1)}",
         *[f"at most {gib(goal.max_memory_bytes)} GiB"] * (goal.max_memory_bytes is not None),
         *(
             []
@@ -107,11 +109,21 @@ def _verdict(search: Search) -> list[str]:
     if (winner := search.winner) is None:
         return ["No candidate was confirmed within the limits."]
     run, start = winner.latest, search.trials[0]
-    figures = f"{number(winner.total_s)} s a video, {gib(run.footprint_bytes)} GiB, check {run.check_text}"
-    lines = [f"The fastest is {winner.candidate.name}: {figures}, on {run.hardware}."]
+    figures = f"{gib(run.footprint_bytes)} GiB, check {run.check_text}, on {run.hardware}"
+    lines = [f"The fastest is {winner.candidate.name}: {number(winner.total_s)} s a video, {figures}."]
+    if search.goal.for_cost:
+        replicas, price = search.goal.world_size // run.world_size, run.asked.gpu_hour_price
+        hourly = 3600 * search.goal.world_size / winner.gpu_s
+        cost = f", which costs {number(price * winner.gpu_s / 3600)}" * bool(price)
+        lines = [
+            f"The cheapest is {winner.candidate.name}: {number(winner.gpu_s)} GPU seconds a video{cost}, {figures}.",
+            f"One replica was measured. {replicas} would make about {number(hourly)} videos an hour, with a wait of "
+            f"{number(winner.total_s)} s for each.",
+        ]
     if start is not winner and start.total_s < math.inf:
-        ratio = f"{'' if start.is_confirmed else 'about '}{start.total_s / winner.total_s:.2f}×"
-        lines.append(f"That is {ratio} the speed of {search.space.preset.name} as given.")
+        ratio = f"{'' if start.is_confirmed else 'about '}{search.score(start) / search.score(winner):.2f}×"
+        what = "videos for each GPU" if search.goal.for_cost else "speed"
+        lines.append(f"That is {ratio} the {what} of {search.space.preset.name} as given.")
     if run.check.verdict == "lossy" and search.goal.min_psnr_db is None:
         lines.append("It trades accuracy. --min-psnr bounds that, and --lossless rules it out.")
     return lines
@@ -121,12 +133,15 @@ def _why_lost(trial: Trial, search: Search) -> str:
     winner = search.winner
     if problem := trial.shortfall(search.goal):
         return problem
-    if winner is None or (trial.total_s <= winner.total_s and not trial.is_confirmed):
+    if winner is None or (search.score(trial) <= search.score(winner) and not trial.is_confirmed):
         return trial.passed_over or "was not run in full"
-    slower = f"takes {trial.total_s / winner.total_s - 1:.1%} longer"
+    excess = f"{search.score(trial) / search.score(winner) - 1:.1%}"
+    slower = f"costs {excess} more" if search.goal.for_cost else f"takes {excess} longer"
     if any(one.repeat is not None for one in trial.latest.recompiles):
         return f"{slower}, but recompiled while it was timed"
     if not trial.is_confirmed:
         return f"{slower} in screening"
+    if search.goal.for_cost and trial.gpu_s / trial.total_s != winner.gpu_s / winner.total_s:
+        return slower
     reading = speedup(Entry([winner.latest]), Entry([trial.latest])).reading
     return {"within noise": f"{slower}, which is within noise", None: f"{slower}, in one repeat"}.get(reading, slower)

@@ -24,6 +24,7 @@ _GAIN = 0.01
 _HOPELESS = 1.5
 # A check takes about as long as the first screening's timed pass, and this many decodes if it has a decoder to compare.
 _DECODES_A_CHECK = 3
+_LARGEST_BATCH = 8
 
 
 class Stopped(Exception):
@@ -41,7 +42,11 @@ class Search:
 
     @property
     def winner(self) -> Trial | None:
-        return min((one for one in self._fit_trials() if one.is_confirmed), key=lambda one: one.total_s, default=None)
+        return min((one for one in self._fit_trials() if one.is_confirmed), key=self.score, default=None)
+
+    def score(self, trial: Trial) -> float:
+        """What the search makes least."""
+        return trial.gpu_s if self.goal.for_cost else trial.total_s
 
     def run(self) -> None:
         start = self.space.start
@@ -55,6 +60,9 @@ class Search:
         for cache in filter(options.CACHES.__contains__, self.space.options):
             self._try_cache(cache)
         self._try_sparse_with_a_cache()
+        # A batch has other noise than the reference, and so no PSNR.
+        if self.goal.for_cost and self.goal.min_psnr_db is None and (winner := self.winner):
+            self._try_batches(winner)
 
     def runs_left(self) -> int:
         """For a search that measures nothing new: about how many runs one with an ample budget would start."""
@@ -154,21 +162,29 @@ class Search:
 
     def _try_cache(self, cache: str) -> None:
         uncached = [one for one in self._fit_trials() if one.is_confirmed and one.screen]
-        if best := min(uncached, key=lambda one: one.total_s, default=None):
+        if best := min(uncached, key=self.score, default=None):
             candidate = self.space.candidate(best.candidate.layout, {*best.candidate.wanted, cache})
             if cache in candidate.options and (first := self._try_in_full(candidate, best)):
                 self._try_other_strengths(cache, first, best)
 
     def _try_sparse_with_a_cache(self) -> None:
         """The fastest of each that met the limit alone. Their errors add up, so they may miss it together."""
-        fit = sorted((one for one in self._fit_trials() if not one.screen), key=lambda one: one.total_s)
+        fit = sorted((one for one in self._fit_trials() if not one.screen), key=self.score)
         sparse = next((one.candidate for one in fit if "sparse" in one.candidate.options), None)
         cached = next((one for one in fit if "sparse" not in one.candidate.options), None)
         if sparse and cached:
-            like = min(
-                (one for one in self._fit_trials() if one.is_confirmed and one.screen), key=lambda one: one.total_s
-            )
+            like = min((one for one in self._fit_trials() if one.is_confirmed and one.screen), key=self.score)
             self._try_in_full(self.space.joined(cached.candidate, sparse), like)
+
+    def _try_batches(self, single: Trial) -> None:
+        """For as long as doubling pays."""
+        best = single
+        while (videos := 2 * best.candidate.plan.actual.batch_size) <= _LARGEST_BATCH:
+            candidate = self.space.batched(single.candidate, videos)
+            trial = candidate and self._try_in_full(candidate, best)
+            if not trial or trial.shortfall(self.goal) or self.score(trial) > (1 - _GAIN) * self.score(best):
+                return
+            best = trial
 
     def _try_other_strengths(self, option: str, first: Trial, like: Trial) -> None:
         """Until the PSNR crosses its limit."""
@@ -209,14 +225,14 @@ class Search:
     def _best(self) -> Trial | None:
         best = None
         for trial in self._fit_trials():
-            if best is None or trial.total_s < (1 - _GAIN) * best.total_s:
+            if best is None or self.score(trial) < (1 - _GAIN) * self.score(best):
                 best = trial
         return best
 
     def _finalists(self) -> list[Trial]:
         """Those that are still to be run in full, the fastest first."""
-        standing = sorted((one for one in self._fit_trials() if not one.passed_over), key=lambda one: one.total_s)
-        few = [one for one in standing[:FINALISTS] if one.total_s < _HOPELESS * standing[0].total_s]
+        standing = sorted((one for one in self._fit_trials() if not one.passed_over), key=self.score)
+        few = [one for one in standing[:FINALISTS] if self.score(one) < _HOPELESS * self.score(standing[0])]
         left = [one for one in few if not one.full]
         # What breaks only in a whole run is likely to break in its near relatives too, and time may be short.
         has_broken = any(one.is_confirmed and self.goal.shortfall(one.latest) for one in self.trials)

@@ -40,11 +40,13 @@ class Space:
     def __init__(self, preset: Preset, fixed: Values, machine: Machine, goal: Goal) -> None:
         self.preset, self.goal, self._fixed = preset, goal, fixed
         stated = merge([*preset.layers, fixed])
+        if stated.get("command"):
+            raise Refusal("tune changes the settings of vidbench's own worker, and a command has none.")
         self._machine = as_seen_by(interpreter_of(stated), machine)
         self._base = _base_settings(stated, fixed, goal)
         self.layouts: dict[str, Values] = {}
         self.left_out: dict[str, str] = {}
-        for name, layout in layouts(goal.world_size).items():
+        for name, layout in [one for ranks in goal.rank_counts for one in layouts(ranks).items()]:
             if problem := self._layout_problem(layout):
                 self.left_out[name] = problem
             else:
@@ -90,6 +92,17 @@ class Space:
         name = f"{candidate.name} at {', '.join(f'{value:g}' for value in values.values())}"
         return replace(candidate, name=name, changes=changes, plan=self.plan(changes))
 
+    def batched(self, candidate: Candidate, videos: int) -> Candidate | None:
+        """None if the command line fixes the batch, or the pipeline takes none."""
+        if "batch_size" in self._fixed:
+            return None
+        changes = candidate.changes | {"batch_size": videos}
+        try:
+            plan = self.plan(changes)
+        except Refusal:
+            return None
+        return replace(candidate, name=f"{candidate.name}, batch of {videos}", changes=changes, plan=plan)
+
     def joined(self, first: Candidate, second: Candidate) -> Candidate:
         name, changes = f"{first.name} +{second.name.rpartition('+')[2]}", first.changes | second.changes
         wanted, options = first.wanted | second.wanted, first.options | second.options
@@ -122,7 +135,7 @@ class Space:
             ranks = self.plan(layout).actual.world_size
         except Refusal as refusal:
             return str(refusal)
-        return "" if ranks == self.goal.world_size else f"With the command line's guidance it has {ranks} ranks."
+        return "" if ranks in self.goal.rank_counts else f"With the command line's guidance it has {ranks} ranks."
 
     def _apply(self, layout: str, options: set[str]) -> tuple[list[str], Values, dict[str, str]]:
         """The options that took effect, their settings, and for each option why one of its settings did not."""

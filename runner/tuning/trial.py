@@ -50,6 +50,12 @@ class Trial:
         )
 
     @property
+    def gpu_s(self) -> float:
+        """For one video."""
+        settings = self.candidate.plan.actual
+        return self.total_s * settings.world_size / settings.batch_size
+
+    @property
     def lossy_options(self) -> frozenset[str]:
         return self.candidate.options & set(LOSSY)
 

@@ -26,7 +26,9 @@ from runner.worker.loading import fingerprint, load_pipeline
 from runner.worker.measure.compile_events import compile_cache_outcome, watch_compiler
 from runner.worker.measure.forward_passes import ForwardPasses
 from runner.worker.measure.fresh_inputs import place_of
+from runner.worker.measure.marking import mark_blocks
 from runner.worker.measure.one_pass import Output
+from runner.worker.measure.part_flops import flops_of_a_step
 from runner.worker.measure.passes import PipelinePasses
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
@@ -91,19 +93,26 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
 
     check, traffic = OutputCheck(plan, timeline, peers, checkpoint), Traffic(timeline)
     check.run_stock(pipeline)
+    # A CUDA graph is replayed without the host, where the marks are made.
+    flops: dict[str, int] | None = {} if settings.profile and not settings.records_graphs else None
+    if flops is not None and timeline.rank == 0:
+        with timeline.during("reference"):
+            flops = flops_of_a_step(pipeline, workload, device.torch)
     with timeline.during("options"):
         mesh = projected_mesh(settings, traffic) if settings.placement == "projected" else peers.mesh
         target = Target(pipeline, settings, plan.model, device.torch, plan.kernel_module, mesh, timeline.rank == 0)
         pipeline, attention = target.change(through=Stage.PLUGIN), target.attention
     check.probe_attention(pipeline, target.token_mesh, attention)
     with timeline.during("options"):
+        if flops is not None:
+            mark_blocks(pipeline, target.family, device.torch)
         target.change()
         gc.collect()
         device.release_cache()
 
     peers.meet()
     with attention.must_be_called(settings.attention_provider) if attention else nullcontext():
-        output = _time_repeats(pipeline, workload, plan, timeline, peers, check, traffic, folder)
+        output = _time_repeats(pipeline, workload, plan, timeline, peers, check, traffic, folder, flops)
     if attention and attention.left_a_masked_call:
         warn(f"Self-attention with a mask ran on torch's kernel, and not on {settings.attention_provider}.")
     if timeline.rank == 0:
@@ -131,6 +140,7 @@ def _time_repeats(
     check: OutputCheck,
     traffic: Traffic,
     folder: Path,
+    flops: dict[str, int] | None,
 ) -> Output:
     settings, recorder = workload.settings, check.start_recording()
     passes = (
@@ -142,7 +152,9 @@ def _time_repeats(
     with passes.warmed_up():
         for repeat in range(settings.repeats):
             profiled = settings.profile and repeat == settings.repeats - 1
-            profiler = StepProfiler(timeline, steps, folder) if profiled else None
+            # New hooks would not be seen by a compiled decoder.
+            vae = None if settings.vae_compile else pipeline.vae
+            profiler = StepProfiler(timeline, steps, folder, flops, vae) if profiled else None
             peers.start_together()
             traffic.facts.clear()
             output = passes.timed(repeat, profiler)
@@ -168,6 +180,7 @@ def _report_execution(plan: Plan, output: Output, timeline: Timeline) -> None:
     facts = {
         "attention_kernel": plan.kernel_module,
         "compile_cache": compile_cache_outcome(),
+        "noise": output.noise,
         "latent_shape": list(output.latents.shape),
         "backend": str(dist.get_backend()) if plan.actual.processes > 1 else None,
     }

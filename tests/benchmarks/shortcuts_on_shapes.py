@@ -20,7 +20,7 @@ RUNS = {
         for threshold in thresholds
     },
     **{f"sparse {share}": ("--sparse_attention", share) for share in (0.5, 0.25, 0.125)},
-    "sparse 0.25, no correction": ("--sparse_attention", 0.25, "--no-sparse_correction"),
+    "sparse 0.25, no correction": ("--sparse_attention", 0.25, "--no-sparse-correction"),
     **{
         f"sparse {share}, at random": ("--sparse_attention", share, "--plugin", f"{__file__}:choose_at_random")
         for share in (0.5, 0.25, 0.125)

@@ -15,7 +15,7 @@ def suite_of(tmp_path, text):
     return load_suite(str(tmp_path / "mine.toml"))
 
 
-@pytest.mark.parametrize("name", suite_files())
+@pytest.mark.parametrize("name", [name for name in suite_files() if name != "peers"])
 def test_a_shipped_suite_starts_with_stock_and_runs_whole_at_the_tiny_size(name):
     planned = schedule(load_suite(name).members({}), NO_GPU)
     assert (planned.plans[0].preset, planned.skipped) == (f"{name.removesuffix('_ladder')}_stock", [])

@@ -163,3 +163,23 @@ async def test_keys_step_through_the_prompts_from_the_worst_frame_of_the_worst(t
         await user.sees("frame 6 of 17")
         await user.press("full_stop")
         await user.sees('2 of 2: "a cat"', "∞ dB")
+
+
+async def test_at_80_columns_a_run_has_its_card_a_note_a_trend_a_price_and_a_packed_file(tmp_path):
+    stored_run(), stored_run()
+    async with dashboard(NO_GPU, (80, 24)) as user:
+        await user.press("3")
+        await user.sees("of 2 marked")
+        assert "H100" in user.line_with("›")
+        await user.press("n")
+        await user.answer("[b]fan")
+        await user.sees("Note: [b]fan")
+        await user.press("dollar_sign")
+        await user.answer("1.8")
+        await user.press("space", "down", "space", "y")
+        await user.waits_for(lambda: "| 0.00200 |" in user.app.clipboard)
+        await user.press("p")
+        await user.answer(tmp_path / "a.zip")
+        await user.waits_for((tmp_path / "a.zip").exists)
+        await user.press("t")
+        await user.sees("vidbench trend: wan_stock")

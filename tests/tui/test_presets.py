@@ -5,8 +5,9 @@ import shlex
 from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags
 from runner.preflight.plan import Seat
+from runner.results.store.folders import set_label
 from tests.support.dashboard import dashboard
-from tests.support.journals import stored_run
+from tests.support.journals import live_run, stored_run
 from tests.support.machines import NO_GPU, with_gpus
 from vidbench.settings.merging import merge
 from vidbench.settings.presets import load_preset
@@ -183,3 +184,19 @@ async def test_families_are_a_key_away_and_a_recipe_is_typed_in_the_form():
         await user.find("lora")
         await user.press("enter", *"a/b:0.5", "enter")
         await user.sees("--lora a/b:0.5")
+
+
+async def test_at_80_columns_a_long_value_shows_whole_and_the_queue_has_a_long_name_with_its_label():
+    with live_run("wan_compile_cudagraph") as (_, folder):
+        set_label(folder, "after the upgrade")
+        async with dashboard(NO_GPU, (80, 24)) as user:
+            await user.press("1")
+            await user.sees("wan_compile_cudagraph (after the upgrade)", "wan_stock")
+            assert sum("wan_" in line for line in user.text.splitlines()[3:13]) == 10
+            await user.press("o")
+            await user.sees("Settings of")
+            await user.find("negative_prompt")
+            await user.press("enter")
+            user.app.focused.insert("first " + "and more " * 20 + "last")
+            await user.waits_for(lambda: "first and" in user.text.partition("steers away")[2].partition("✓")[0])
+            assert "more last" in user.text.partition("steers away")[2].partition("✓")[0]

@@ -60,6 +60,7 @@ class Card:
             stored_run(step_ms=[1]),
             status="ok" if self.now + wall_s <= deadline else "cancelled",
             settings=settings,
+            world_size=plan.actual.world_size,
             total_s=total_s,
             denoise_s=denoise_s,
             repeat_s={"total": [total_s] * settings["repeats"], "denoise": [denoise_s] * settings["repeats"]},
@@ -179,6 +180,15 @@ def test_on_random_weights_sparse_attention_is_left_out_and_a_lossy_winner_has_u
     assert "fp8_attention, and with random weights its quality is unknown" in " ".join(
         tuning_report(found, "a", []).lead
     )
+
+
+def test_for_cost_replicas_and_a_batch_beat_a_layout_that_scales_badly(monkeypatch):
+    monkeypatch.setitem(EFFECTS, ("batch_size", 2), (1.8, 0))
+    monkeypatch.setitem(EFFECTS, ("batch_size", 4), (4.4, 0))
+    quickest, cheapest = (search(world_size=2, budget_s=3000, for_cost=flag) for flag in (False, True))
+    plans = [found.winner.candidate.plan.actual for found in (quickest, cheapest)]
+    assert [(plan.world_size, plan.batch_size) for plan in plans] == [(2, 1), (1, 2)]
+    assert "One replica was measured. 2 would make" in tuning_report(cheapest, "a", []).lead[1]
 
 
 @pytest.mark.parametrize(("repeat", "is_mentioned"), [(0, True), (None, False)], ids=["timed", "in the warm-up"])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runner.events import Event
 from runner.naming import run_name
+from runner.results.store.folders import read_label
 from runner.results.store.journal import JournalReader
 from runner.results.store.state import RunState
 from tui.model.digest import Digest
@@ -22,6 +23,7 @@ class FollowedRun:
         self._reader = JournalReader(folder)
         self.state = self._reader.state
         self.digest = Digest()
+        self.label = read_label(folder)
 
     @property
     def name(self) -> str:

@@ -12,8 +12,9 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.events import DescendantBlur
 from textual.screen import ModalScreen
-from textual.widgets import Input, Static
+from textual.widgets import Input, Static, TextArea
 
 from runner.preflight.resolve import resolve
 from runner.results.reports.terminal import plain
@@ -55,9 +56,11 @@ class SettingsTable(RowTable):
     ]
 
 
-class ValueInput(Input):
+class ValueInput(TextArea):
+    """It wraps and grows, so that a prompt or a command can be seen whole."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "submit", "Keep"),
+        Binding("enter", "screen.keep", "Keep", priority=True),
         Binding("escape", "screen.revert", "Cancel"),
     ]
 
@@ -74,7 +77,10 @@ class SettingsForm(ModalScreen[FormOutcome]):
         self._before_edit = self._changes
         self._resolved: Values = {}
         self._table = SettingsTable(Column("Setting"), Column("Value"), empty="No setting matches.")
-        self._filter, self._input = FilterInput("find a setting", self._table), ValueInput(compact=True)
+        self._filter, self._input = (
+            FilterInput("find a setting", self._table),
+            ValueInput(compact=True, highlight_cursor_line=False),
+        )
         self._help, self._verdict = Static(id="help"), Static(id="verdict")
         self._edited: str | None = None
 
@@ -168,17 +174,17 @@ class SettingsForm(ModalScreen[FormOutcome]):
 
     def _begin_edit(self, name: str, text: str) -> None:
         self._edited, self._before_edit, self._input.display = name, self._changes, True
-        with self._input.prevent(Input.Changed):
-            self._input.value = text
+        with self._input.prevent(TextArea.Changed):
+            self._input.text = text
         self.set_focus(self._input)
         self._input.select_all()
 
-    @on(Input.Changed, "ValueInput")
+    @on(TextArea.Changed)
     def _take_typed(self) -> bool:
         if self._edited is None:
             return True
         try:
-            self._change(self._changes | parse_values({self._edited: self._input.value}, "✗"))
+            self._change(self._changes | parse_values({self._edited: self._input.text}, "✗"))
         except Refusal as refusal:
             self.workers.cancel_group(self, "check")
             self._verdict.update(plain(str(refusal).replace("✗:", "✗", 1), "red"))
@@ -187,14 +193,12 @@ class SettingsForm(ModalScreen[FormOutcome]):
         self._input.remove_class("-invalid")
         return True
 
-    @on(Input.Submitted, "ValueInput")
-    def _keep_typed(self) -> None:
+    def action_keep(self) -> None:
         if self._take_typed():
             self._end_edit()
 
-    @on(Input.Blurred, "ValueInput")
-    def _leave_typed(self) -> None:
-        if self._edited and self.app.app_focus:
+    def on_descendant_blur(self, event: DescendantBlur) -> None:
+        if event.widget is self._input and self._edited and self.app.app_focus:
             self._end_edit() if self._take_typed() else self.action_revert()
 
     def action_revert(self) -> None:

@@ -15,13 +15,16 @@ from runner.results.analysis.entry import into_entries
 from runner.results.analysis.perceptual import DEFAULT_MODEL
 from runner.results.reports.comparison_report import comparison_report
 from runner.results.reports.exports.formats import FORMATS
-from runner.results.reports.terminal import plain
+from runner.results.reports.terminal import draw_report, plain
+from runner.results.reports.trend_report import trend_report
 from runner.results.store.folders import open_run
 from runner.results.store.listing import Listing
+from runner.results.store.selecting import Selection, select
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
 from tui.screens import gating, housekeeping
 from tui.screens.base import DeckScreen
+from tui.screens.dialogs import Ask, Reader
 from tui.screens.exporting import export_to_file
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.history.comparison_deck import ComparisonDeck
@@ -30,6 +33,7 @@ from tui.widgets.history.run_table import COLUMNS, ORDERS, in_order, run_cells, 
 from tui.widgets.row_table import Cell, Row, RowTable
 from tui.widgets.text_panel import set_subtitle
 from vidbench.errors import Refusal
+from vidbench.settings.values import parse_values
 
 _SETTLE_S = 0.08
 
@@ -58,6 +62,10 @@ class HistoryScreen(DeckScreen):
         Binding("right", "slide(1)", "Later", tooltip="Show other runs or a later frame", show=False),
         Binding("full_stop", "prompt(1)", "Next", tooltip="Show the next prompt's worst frame", show=False),
         Binding("comma", "prompt(-1)", "Previous", tooltip="Show the previous prompt's worst frame", show=False),
+        Binding("n", "note", "Note", tooltip="Write a note on this run", show=False),
+        Binding("t", "trend", "Trend", tooltip="Show this preset's time over all its runs", show=False),
+        Binding("p", "pack", "Pack", tooltip="Pack the marked runs into one file", show=False),
+        Binding("dollar_sign", "price", "Price", tooltip="Give the price of a GPU hour, to see costs", show=False),
         Binding("P", "perceptual", "Perceptual", tooltip="Add a learned distance to the quality figures", show=False),
         Binding("escape", "back", "Clear", tooltip="Clear the zoom, the filter or the marks", show=False),
     ]
@@ -73,6 +81,7 @@ class HistoryScreen(DeckScreen):
         self._marked: list[str] = []
         # The runs for which the perceptual distance was asked.
         self._perceived: list[str] = []
+        self._price: float | None = None
         self._order, self._is_reversed = "When", False
 
     def compose_body(self) -> ComposeResult:
@@ -132,7 +141,7 @@ class HistoryScreen(DeckScreen):
         await asyncio.sleep(_SETTLE_S)  # So that a held key moves the cursor freely.
         subject: Comparison | RenderableType
         try:
-            subject = await asyncio.to_thread(_comparison_of, keys, keys == self._perceived)
+            subject = await asyncio.to_thread(_comparison_of, keys, keys == self._perceived, self._price)
         except Refusal as refusal:
             self._perceived = []
             subject = plain(f"✗ {refusal}", "red")
@@ -141,7 +150,7 @@ class HistoryScreen(DeckScreen):
     async def _selected_comparison(self) -> Comparison | None:
         try:
             keys = self._selection()
-            return await asyncio.to_thread(_comparison_of, keys, keys == self._perceived) if keys else None
+            return await asyncio.to_thread(_comparison_of, keys, keys == self._perceived, self._price) if keys else None
         except Refusal as refusal:
             self.complain(refusal)
             return None
@@ -233,6 +242,32 @@ class HistoryScreen(DeckScreen):
             await housekeeping.label(self, run)
 
     @work
+    async def action_note(self) -> None:
+        if run := self._runs.get(self._table.current or ""):
+            await housekeeping.note(self, run)
+
+    @work
+    async def action_trend(self) -> None:
+        if run := self._runs.get(self._table.current or ""):
+            try:
+                history = await asyncio.to_thread(select, Selection(preset=run.preset))
+                self.app.push_screen(Reader("Trend", draw_report(trend_report(run.preset, history.results))))
+            except Refusal as refusal:
+                self.complain(refusal)
+
+    @work
+    async def action_pack(self) -> None:
+        if keys := self._marked or self._selection():
+            await housekeeping.pack_runs(self, list(map(Path, keys)))
+
+    @work
+    async def action_price(self) -> None:
+        question = Ask("Price of one GPU for an hour", lambda typed: parse_values({"gpu_hour_price": typed}, "Price"))
+        if (given := await self.app.push_screen_wait(question)) and (keys := self._selection()):
+            self._price = given["gpu_hour_price"]
+            self._compare(keys)
+
+    @work
     async def action_delete(self) -> None:
         if keys := self._marked or self._selection():
             names = {Path(key): self._runs[key].name if key in self._runs else "" for key in keys}
@@ -261,8 +296,9 @@ class HistoryScreen(DeckScreen):
         await gating.gate_labels(self)
 
 
-def _comparison_of(keys: list[str], is_perceived: bool) -> Comparison:
+def _comparison_of(keys: list[str], is_perceived: bool, price: float | None) -> Comparison:
     entries = into_entries(open_run(Path(key)) for key in keys)
+    entries = entries if price is None else [entry.at_price(price) for entry in entries]
     comparison = Comparison(entries, perceptual=DEFAULT_MODEL if is_perceived else "")
     if len(keys) > 1:
         comparison_report(comparison)  # Works out the intervals and the fidelity here, away from the screen's thread.

@@ -1,12 +1,13 @@
-"""Labels and deletes stored runs."""
+"""Labels, annotates, packs and deletes stored runs."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runner.results.store.folders import delete_run, set_label
+from runner.results.store.folders import delete_run, set_label, set_note
 from runner.results.store.listing import Listing
+from runner.results.store.packing import pack
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask
 from vidbench.errors import Refusal
@@ -18,6 +19,26 @@ async def label(screen: MainScreen, run: Listing) -> None:
     typed = await screen.app.push_screen_wait(Ask(f"Label for {run.name}; empty removes it", str, run.label))
     if typed is not None:
         await _change_runs(screen, [partial(set_label, Path(run.folder), typed)])
+
+
+async def note(screen: MainScreen, run: Listing) -> None:
+    typed = await screen.app.push_screen_wait(Ask(f"Note on {run.name}; empty removes it", str, run.note))
+    if typed is not None:
+        await _change_runs(screen, [partial(set_note, Path(run.folder), typed)])
+
+
+async def pack_runs(screen: MainScreen, folders: list[Path]) -> None:
+    question = Ask(f"File for {len(folders)} packed run{'s' * (len(folders) > 1)}", Path, "runs.zip")
+    if (typed := await screen.app.push_screen_wait(question)) is None:
+        return
+    if (path := typed.expanduser()).exists() and not await screen.confirm(f"Replace {path}?"):
+        return
+    try:
+        await asyncio.to_thread(pack, folders, path)
+    except Refusal as refusal:
+        screen.complain(refusal)
+    else:
+        screen.tell(f"Wrote {path}. `vidbench unpack` opens it on another machine.")
 
 
 async def delete(screen: MainScreen, names: dict[Path, str]) -> None:

@@ -25,12 +25,12 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     tuning = {"num_stages": 3, "maxnreg": 128} if head_size <= 64 else {"num_stages": 2}
     scale = math.log2(math.e) / math.sqrt(head_size)
     grid = (triton.cdiv(queries, _BLOCK), heads, batch)
-    _kernel[grid](*tiles, lse, queries, key.shape[1], scale, _BLOCK, head_size, num_warps=8, **tuning)
+    _flash_attention[grid](*tiles, lse, queries, key.shape[1], scale, _BLOCK, head_size, num_warps=8, **tuning)
     return output, lse
 
 
 @triton.jit
-def _kernel(
+def _flash_attention(
     query_tiles: tl.tensor,
     key_tiles: tl.tensor,
     value_tiles: tl.tensor,

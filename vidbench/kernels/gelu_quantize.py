@@ -13,7 +13,7 @@ def gelu_quantize(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Gives what `quantize_rows` gives for the tanh form of GELU."""
     values, scales = _outputs(rows)
     block = triton.next_power_of_2(rows.shape[1])
-    _kernel[(len(rows),)](
+    _gelu_to_fp8[(len(rows),)](
         rows.contiguous(), values, scales, rows.shape[1], block, LARGEST, LEAST_PEAK, num_warps=_warps(block)
     )
     return values, scales
@@ -30,7 +30,7 @@ def _warps(block: int) -> int:
 
 
 @triton.jit
-def _kernel(
+def _gelu_to_fp8(
     rows: tl.tensor,
     values: tl.tensor,
     scales: tl.tensor,

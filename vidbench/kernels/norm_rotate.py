@@ -28,7 +28,7 @@ def norm_rotate(
         cos, sin = cos.contiguous(), sin.contiguous()
         table_strides = (cos.stride(0) * (cos.shape[0] > 1), cos.stride(1), cos.stride(2) * (cos.shape[2] > 1))
     head_block, size_block = triton.next_power_of_2(heads), triton.next_power_of_2(head_size)
-    _kernel[(tokens * batch,)](
+    _normalize_and_rotate[(tokens * batch,)](
         *(states, weight, bias, cos, sin, output, eps, batch, tokens, 0 if cos is None else cos.shape[1]),
         *states.stride()[:3],
         *table_strides,
@@ -42,7 +42,7 @@ norm_rotate.register_fake(lambda states, *_: states.new_empty(states.shape))
 
 
 @triton.jit
-def _kernel(
+def _normalize_and_rotate(
     states: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,

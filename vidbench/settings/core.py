@@ -188,7 +188,9 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         bool,
         about(MEASUREMENT, "For a baseline: make its videos again with other rounding, and one with another seed."),
     ] = False
-    profile: Annotated[bool, about(MEASUREMENT, "Trace the last steps, and list the top kernels.")] = False
+    profile: Annotated[
+        bool, about(MEASUREMENT, "Trace the last steps and the decode, and split them into their parts.")
+    ] = False
     timeout: Annotated[
         float,
         about(
@@ -199,12 +201,28 @@ class CoreSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
             le=1e7,
         ),
     ] = 1800.0
+    gpu_hour_price: Annotated[
+        float,
+        about(
+            MEASUREMENT, "What an hour of one GPU costs, in any currency.", agreement=Agreement.NOTHING, ge=0, le=1e6
+        ),
+    ] = 0.0
     output_file: Annotated[str, about(MEASUREMENT, "Also save the video here, as `.mp4`.")] = ""
 
     env: Annotated[dict[str, str], about(EXTENSION, "Environment variables for the workers, as `NAME=value`.")] = {}
     python: Annotated[
         str, about(EXTENSION, "Interpreter or virtual environment of the workers. Empty is vidbench's own.")
     ] = ""
+    command: Annotated[
+        str, about(EXTENSION, "Measure this program in place of vidbench's worker. It may hold `{prompt}` and others.")
+    ] = ""
+    command_gpus: Annotated[int, about(EXTENSION, "How many GPUs the command gets.", ge=1, le=64)] = 1
+    command_timings: Annotated[
+        Literal["none", "sglang", "xdit", "lightx2v"], about(EXTENSION, "Take the times that this engine writes.")
+    ] = "none"
+    command_same_noise: Annotated[
+        bool, about(EXTENSION, "Declares that the command draws its noise as vidbench does, so that videos compare.")
+    ] = False
     check_limit: Annotated[
         float,
         about(EXTENSION, "Declares your kernel or plugin lossy, up to this relative error. 0 is exact.", ge=0, lt=1),

@@ -12,6 +12,10 @@ _UNUSED_BY_A_DIAGNOSIS = (
     *(name for name in TECHNIQUES if name not in ("sparse_attention", "sparse_dense_steps")),
     *("compile_cache", "placement", "link_bandwidth", "profile", "check_limit", "audit"),
 )
+_OF_THE_OWN_WORKER = (
+    *("scope", "placement", "prompts", "seeds", "yardsticks", "profile", "check_limit", "audit"),
+    *("memory_limit", "output_file"),
+)
 DEPENDENT_SETTINGS = [
     *(dependency for technique in ALL_TECHNIQUES for dependency in technique.dependencies),
     Dependency("placement", lambda placement: placement != "projected", ("link_bandwidth",)),
@@ -19,6 +23,8 @@ DEPENDENT_SETTINGS = [
     Dependency("weights", lambda weights: weights == "pretrained", ("random_encoders",)),
     Dependency("scope", lambda scope: scope != "pipeline", ("output_file", "yardsticks", *DECODER_OPTIONS)),
     Dependency("scope", lambda scope: scope in ("forward", "attention"), ("prompts", "seeds")),
+    Dependency("command", bool, (*TECHNIQUES, *_OF_THE_OWN_WORKER)),
+    Dependency("command", lambda command: not command, ("command_gpus", "command_timings", "command_same_noise")),
     Dependency("check", lambda is_on: not is_on, ("check_limit", "audit")),
     Dependency("scope", lambda scope: scope == "attention", _UNUSED_BY_A_DIAGNOSIS),
 ]

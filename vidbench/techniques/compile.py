@@ -88,6 +88,9 @@ class Compile(Technique):
             options |= _TUNING_FLAGS
         if self.settings.ulysses_chunks > 1:
             options["reorder_for_peak_memory"] = False  # It would send each chunk only when it is needed.
+        if self.settings.profile:
+            # The kernels must stay between the marks of their parts.
+            options |= {"reorder_for_peak_memory": False, "reorder_for_locality": False}
         for transformer in target.transformers:
             modules = target.family.blocks(transformer) if self.compile_scope == "blocks" else [transformer]
             make_traceable(transformer)

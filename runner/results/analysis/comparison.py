@@ -38,7 +38,9 @@ class Row:
 
     @property
     def beyond_rounding_db(self) -> float | None:
-        return self.yardsticks.beyond_rounding_db(self.fidelity) if self.yardsticks else None
+        if self.yardsticks is None or self.run.facts.frames_compressed:
+            return None
+        return self.yardsticks.beyond_rounding_db(self.fidelity)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """One configuration in a comparison: a single run, or its rounds in fresh processes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
+
+from msgspec import structs
 
 from runner.results.store.result import Result
 
@@ -43,6 +45,10 @@ class Entry:
     @property
     def device_peak_bytes(self) -> int | None:
         return max(run.device_peak_bytes or 0 for run in self.runs) or None
+
+    def at_price(self, gpu_hour_price: float) -> "Entry":
+        priced = [structs.replace(run, settings=run.settings | {"gpu_hour_price": gpu_hour_price}) for run in self.runs]
+        return replace(self, runs=priced)
 
     def mean(self, value: Callable[[Result], float | None]) -> float | None:
         known = [found for run in self.runs if (found := value(run)) is not None]

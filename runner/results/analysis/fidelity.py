@@ -97,8 +97,22 @@ def fidelity(baseline: Result, run: Result) -> Fidelity:
         return Fidelity()
     if differing := reasons_to_differ(baseline, run):
         return Fidelity(note=f"their outputs are not compared, because they differ in {', '.join(differing)}")
+    if (baseline.asked.command or run.asked.command) and (doubt := _doubt_of_the_noise(baseline, run)):
+        return Fidelity(note=f"their outputs are not compared, because {doubt}")
     ours = videos_of(run)
-    return between({key: (expected, ours[key]) for key, expected in videos_of(baseline).items()}, run.facts.num_frames)
+    found = between({key: (expected, ours[key]) for key, expected in videos_of(baseline).items()}, run.facts.num_frames)
+    if found.psnr_db is not None and (baseline.facts.frames_compressed or run.facts.frames_compressed):
+        return replace(found, note="a command's frames are from its video file, whose compression counts as error")
+    return found
+
+
+def _doubt_of_the_noise(baseline: Result, run: Result) -> str:
+    if run.asked.weights == "random":
+        return "a command has other random weights"
+    if baseline.facts.noise and run.facts.noise:
+        return "they began from different noise" * (baseline.facts.noise != run.facts.noise)
+    is_declared = all(one.asked.command_same_noise for one in (baseline, run) if one.asked.command)
+    return "" if is_declared else "a command's noise is unknown. command_same_noise declares it the same"
 
 
 def load_array(result: Result, name: str) -> np.ndarray | None:

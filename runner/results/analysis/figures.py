@@ -80,6 +80,8 @@ def _share_of_peak(run: Result) -> float | None:
 
 def _joules(run: Result) -> float | None:
     watts = [card.mean_power_w for card in run.gpus if card.mean_power_w is not None]
+    if run.facts.timed_by not in (None, "clock", "measure"):
+        return None  # Its readings include the loading, and its time does not.
     if not run.total_s or run.projection or not watts or len(watts) < len(run.cards):
         return None
     return (
@@ -104,6 +106,17 @@ def _gpu_seconds(run: Result) -> float | None:
         if run.total_s and run.cards and not run.projection
         else None
     )
+
+
+def _videos_a_gpu_hour(run: Result) -> float | None:
+    """Ranks that share a card, and a miniature, say nothing about it."""
+    seconds = None if {"tiny", "shared GPU"} & set(run.labels) else _gpu_seconds(run)
+    return 3600 / seconds if seconds and run.status == "ok" else None
+
+
+def _cost(run: Result) -> float | None:
+    videos = _videos_a_gpu_hour(run)
+    return run.asked.gpu_hour_price / videos if videos and run.asked.gpu_hour_price else None
 
 
 def _projected_ms(end: int) -> Callable[[Result], float | None]:
@@ -143,6 +156,8 @@ FIGURES = (
     Figure("share_of_peak_percent", "Share of peak", "%", _share_of_peak),
     Figure("energy_j", "Energy a video", "J", _joules),
     Figure("gpu_seconds", "GPU time a video", "s", _gpu_seconds),
+    Figure("videos_per_gpu_hour", "Videos an hour for each GPU", "", _videos_a_gpu_hour),
+    Figure("cost_per_video", "Cost a video", "", _cost, headline=True),
     Figure("load_s", "Load", "s", lambda run: run.load_s),
     Figure("warmup_s", "Warm-up", "s", lambda run: run.warmup_s),
     Figure("cold_compile_s", "Cold compile", "s", _compile_seconds("cold")),

@@ -7,7 +7,7 @@ from runner.results.store.result import Result
 # In this order, because an attention kernel may have a matrix product's name inside its own.
 _PATTERNS = {
     "communication": r"nccl|gloo|c10d|all_?to_?all",
-    "attention": r"flash|fmha|attn|sdpa|attention",
+    "attention": r"flash|fmha|attn|sdpa|attention|_attend_to_blocks",
     "matrix products": r"gemm|nvjet|cutlass|cublas|matmul|^triton_tem|^aten::(mm|addmm|bmm|baddbmm|_scaled_mm)$",
 }
 _REST = "other kernels"

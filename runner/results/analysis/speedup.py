@@ -57,6 +57,10 @@ def speedup(baseline: Entry, entry: Entry, basis: Basis | None = None) -> Speedu
         return Speedup(note=obstacle)
     widest, note = _widest_basis(baseline.lead, entry.lead)
     basis = widest if basis is None or widest == "step" else basis
+    if not all(run.repeat_s["denoise"] for run in (*baseline.runs, *entry.runs)):
+        if widest != "total":
+            return Speedup(note=f"{note.partition(', so')[0]}, and a command has given no time for denoising alone")
+        basis = "total"
     before, after = _estimate(baseline, basis), _estimate(entry, basis)
     if baseline.lead.projection or entry.lead.projection:
         (least, most), (our_least, our_most) = _with_traffic(baseline, basis), _with_traffic(entry, basis)
@@ -77,6 +81,8 @@ def why_incomparable(baseline: Result, run: Result) -> str | None:
             return f"{who} is not node 0's result"
         if not result.repeat_s["total"]:
             return f"{who} has no timed repeat"
+    if (baseline.facts.timed_by == "clock") != (run.facts.timed_by == "clock"):
+        return "only one of the two times includes loading"
     if run.id == baseline.id:
         return "it is the baseline's own run"
     return workload_difference(baseline, run)

@@ -10,6 +10,7 @@ from runner.results.analysis.gate import describe, rule
 from runner.results.analysis.uncertainty import CONFIDENCE
 from runner.results.reports.audit_report import audit_table
 from runner.results.reports.diagnosis_report import diagnosis_sections
+from runner.results.reports.profile_report import changed_parts, profile_sections
 from runner.results.reports.projection_report import describe_projection
 from runner.results.reports.quality_report import describe_quality, quality_section
 from runner.results.reports.report import Picture, Report, Section
@@ -37,6 +38,8 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         *_in_parts("What differs", comparison.differences()),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
+        *changed_parts(comparison),
+        *(section for row in comparison.rows for section in profile_sections(row.run, f"{row.name}: ")),
         *_in_parts("More figures", figure_table(comparison, details)),
         *(
             Section(f"{row.name}: error in each audited step", audit_table(row.run.check))
@@ -44,11 +47,19 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
             if row.run.check.verdict in ("lossy", "failed")
         ),
         Section("Charts", pictures=list(pictures)),
+        _versions(comparison),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
     if (best := _fastest(comparison.rows)) and best.speedup and (best.speedup.ratio or 0) > 1:
         sections.append(usage_section(best.run, best.name))
     return Report("vidbench comparison", lead, sections)
+
+
+def _versions(comparison: Comparison) -> Section:
+    names: dict[str, list[str]] = {}
+    for row in [row for row in comparison.rows if row.run.versions]:
+        names.setdefault(row.run.versions, []).append(row.name)
+    return Section("Versions", points=[f"{', '.join(who)}: " * (len(names) > 1) + text for text, who in names.items()])
 
 
 def _in_parts(title: str, table: Table) -> list[Section]:
@@ -71,6 +82,7 @@ def _diagnoses_report(comparison: Comparison) -> Report:
     sections = [
         *(section for row in rows for section in diagnosis_sections(row.run, f"{row.name}: " * (len(rows) > 1))),
         Section("What differs", comparison.differences()),
+        _versions(comparison),
         Section("Reproduce", commands=reproducing_commands(comparison)),
     ]
     return Report("vidbench attention diagnosis", lead, sections)
@@ -147,6 +159,8 @@ def remarks(comparison: Comparison) -> list[str]:
         if outdated := row.entry.outdated:
             changed = ", ".join(changed_code(outdated[-1], run))
             lines.append(f"{row.name} leaves out {len(outdated)} of its rounds, from before a change in {changed}.")
+        if run.note:
+            lines.append(f"{row.name}, note: {run.note}")
         if run.projection:
             lines.append(f"{row.name}: {describe_projection(run.projection)}")
         if row.fidelity.note:

@@ -14,6 +14,7 @@ _PHASE_NAMES = {
     "options": "applying the options",
     "check": "checking the output",
     "diagnose": "timing attention",
+    "program": "running the command",
     "yardsticks": "making the yardsticks",
 }
 

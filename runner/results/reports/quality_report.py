@@ -58,7 +58,7 @@ def describe_quality(row: Row) -> str:
     subject = f"The worst of its {count} videos" if count > 1 else "Its video"
     if worst == float("inf"):
         return f"Its video{'s are' if count > 1 else ' is'} identical to the baseline's."
-    if row.yardsticks is None:
+    if row.yardsticks is None or row.beyond_rounding_db is None:
         return f"{subject} has a PSNR of {number(worst)} dB."
     seed = row.yardsticks.other_seed.psnr_db
     context = f" Another seed gives {number(seed)} dB." * bool(row.beyond_rounding_db and seed is not None)

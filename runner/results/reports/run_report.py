@@ -1,5 +1,6 @@
 """The report of a single run."""
 
+import re
 import textwrap
 
 from runner.events import Card
@@ -7,6 +8,7 @@ from runner.results.analysis.entry import Entry
 from runner.results.analysis.figures import known_figures
 from runner.results.reports.audit_report import audit_table
 from runner.results.reports.diagnosis_report import diagnosis_sections
+from runner.results.reports.profile_report import profile_sections
 from runner.results.reports.projection_report import describe_projection
 from runner.results.reports.remedies import remedy
 from runner.results.reports.report import Report, Section
@@ -23,7 +25,8 @@ def run_report(result: Result) -> Report:
     labels = f" ({', '.join(result.labels)})" if result.labels else ""
     lead = [
         *([describe_failure(result.error), remedy(result.error)] if result.error else []),
-        f"{result.workload}, on {result.hardware}, attention {result.facts.attention_provider}{_link(result)}.",
+        f"{result.workload}, on {result.hardware}, {_how(result)}.",
+        *([f"Note: {result.note}"] if result.note else []),
         *([f"It ran with {result.overrides}"] if result.overrides else []),
         *([describe_projection(result.projection)] if result.projection else []),
         *([] if result.diagnosis else [describe_check(result.check)]),
@@ -37,6 +40,7 @@ def run_report(result: Result) -> Report:
         Section("GPUs, during the timed repeats", _gpu_table(result)),
         Section("Recompiles", points=_incident_lines(result.recompiles)),
         Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
+        *profile_sections(result),
         Section("Top kernels", kernel_table(result)),
         *(
             Section(f"Rank {rank}, innermost call first", verbatim=textwrap.dedent(stack) or "It did not answer.")
@@ -51,6 +55,13 @@ def run_report(result: Result) -> Report:
     return Report(f"{result.title}{labels}: {result.status}", lead, sections)
 
 
+def _how(result: Result) -> str:
+    if not result.asked.command:
+        return f"attention {result.facts.attention_provider}{_link(result)}"
+    clocks = {None: "", "clock": " from its start to its end", "measure": " by vidbench.measure"}
+    return f"a command timed{clocks.get(result.facts.timed_by, f' by {result.facts.timed_by} itself')}"
+
+
 def _link(result: Result) -> str:
     facts = result.facts
     if facts.backend != "nccl":
@@ -62,6 +73,7 @@ def _link(result: Result) -> str:
 def _code_lines(result: Result) -> list[str]:
     sources, files = (result.environment.get(name, {}) for name in ("sources", "files"))
     lines = [f"Python: {result.asked.python}"] if result.asked.python else []
+    lines += filter(None, [result.asked.command, result.versions])
     lines += [f"{name}: commit {one['commit'][:12]}{', dirty' * one['dirty']}" for name, one in sources.items()]
     return lines + [f"{result.settings.get(name, name)}: SHA-256 {digest[:12]}" for name, digest in files.items()]
 
@@ -92,7 +104,7 @@ def kernel_table(result: Result, name_characters: int = 80) -> Table:
     rows = (
         [
             [
-                kernel.name[:name_characters],
+                _short_name(kernel.name)[:name_characters],
                 str(kernel.calls),
                 number(kernel.total_ms / profile.steps),
                 f"{kernel.total_ms / profile.total_ms:.1%}",
@@ -103,6 +115,12 @@ def kernel_table(result: Result, name_characters: int = 80) -> Table:
         else []
     )
     return Table(["Kernel", "Calls", "ms a step", "Share"], rows)
+
+
+def _short_name(kernel: str) -> str:
+    """Without C++'s signature. A template that only launches keeps the name of what it launches."""
+    names = re.findall(r"(?:\w+::)*(\w+)[<(]", kernel) if kernel.startswith("void ") else []
+    return " of ".join(list(dict.fromkeys(names))[:3]) or kernel
 
 
 def _gpu_table(result: Result) -> Table:

@@ -56,7 +56,12 @@ class Effective(msgspec.Struct, frozen=True):
     nccl_transport: str | None = None
     bytes_per_repeat: int | None = None
     collectives_per_repeat: int | None = None
-    # Of those bytes, what travels while attention runs.
+    # A fingerprint of the last video's initial noise.
+    noise: str | None = None
+    # Of a command: "clock", "measure", or the engine whose own timings were read.
+    timed_by: str | None = None
+    frames_compressed: bool = False
+    # Of `bytes_per_repeat`, what travels while attention runs.
     hidden_bytes_per_repeat: int | None = None
     decode_bytes_per_repeat: int = 0
 

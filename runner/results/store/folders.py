@@ -20,7 +20,8 @@ from vidbench.home import RESULT_FILE, runs_folder, write_atomically
 RESULT = RESULT_FILE
 LOG = "run.log"
 MAX_LABEL_CHARACTERS = 80
-LABEL = "label.txt"
+LABEL, NOTE = "label.txt", "note.txt"
+MAX_NOTE_CHARACTERS = 2_000
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ def _open_with_damage(folder: Path) -> tuple[Result, list[str]]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise Refusal(f"The run in {folder} cannot be read: {'; '.join([*damage, str(error)])}.") from None
     remarks = [f"{problem}. The figures are from what the journal still has." for problem in damage]
-    return replace(result, folder=str(folder), label=read_label(folder), warnings=remarks + result.warnings), remarks
+    own = {"label": read_label(folder), "note": read_note(folder)}
+    return replace(result, folder=str(folder), warnings=remarks + result.warnings, **own), remarks
 
 
 def _read_result(folder: Path) -> Result:
@@ -82,8 +84,16 @@ def _read_result(folder: Path) -> Result:
 
 
 def read_label(folder: Path) -> str:
+    return _read_line(folder / LABEL)
+
+
+def read_note(folder: Path) -> str:
+    return _read_line(folder / NOTE)
+
+
+def _read_line(path: Path) -> str:
     try:
-        return " ".join((folder / LABEL).read_text(encoding="utf-8-sig", errors="replace").split())
+        return " ".join(path.read_text(encoding="utf-8-sig", errors="replace").split())
     except OSError:
         return ""
 
@@ -96,6 +106,15 @@ def set_label(folder: Path, label: str) -> None:
         write_atomically(folder / LABEL, label.encode())
     except OSError as error:
         raise Refusal(f"{folder} cannot be labelled: {error.strerror}.") from None
+
+
+def set_note(folder: Path, note: str) -> None:
+    if len(note) > MAX_NOTE_CHARACTERS:
+        raise Refusal(f"A note has {MAX_NOTE_CHARACTERS:,} characters at most.")
+    try:
+        write_atomically(folder / NOTE, note.encode())
+    except OSError as error:
+        raise Refusal(f"{folder} cannot take a note: {error.strerror}.") from None
 
 
 def delete_run(folder: Path) -> None:
@@ -112,9 +131,9 @@ def run_folders() -> list[Path]:
     return [folder for folder in runs_folder().glob("*") if holds_run(folder)]
 
 
-def load_history() -> History:
+def load_history(folders: list[Path] | None = None) -> History:
     results, problems, labels = [], [], {}
-    for folder in run_folders():
+    for folder in run_folders() if folders is None else folders:
         try:
             result, remarks = _open_with_damage(folder)
             results.append(result)

@@ -1,6 +1,7 @@
 """The few facts of each run that a list needs. Whole results take too long to decode by the thousand."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from runner.events import FORMAT, Status, Verdict
 from runner.naming import run_name
-from runner.results.store.folders import RESULT, holds_run, open_run, read_label
+from runner.results.store.folders import RESULT, holds_run, open_run, read_label, read_note
 from vidbench.errors import Refusal
 from vidbench.home import runs_folder
 
@@ -29,6 +30,11 @@ class _Effective(msgspec.Struct, frozen=True):
 
 class _Settings(msgspec.Struct, frozen=True):
     scope: str
+    model_id: str
+
+
+class _Environment(msgspec.Struct, frozen=True):
+    devices: list[str] = []
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -53,7 +59,15 @@ class Listing(msgspec.Struct, frozen=True):
     peak_memory_bytes: int | None
     check: _Check
     warnings: list[str]
+    environment: _Environment
     label: str = ""
+    note: str = ""
+
+    @property
+    def card(self) -> str:
+        """Without its maker and its memory."""
+        names = [re.sub(r"^NVIDIA (GeForce )?|[ -]\d+GB.*", "", name) for name in self.environment.devices]
+        return "CPU" if self.effective.device == "cpu" else " + ".join(dict.fromkeys(names))
 
     @property
     def name(self) -> str:
@@ -122,7 +136,7 @@ def _read(folder: Path) -> Listing | Unreadable | None:
     try:
         listing = _DECODER.decode((folder / RESULT).read_bytes())
         if listing.format <= FORMAT:
-            return replace(listing, folder=str(folder), label=read_label(folder))
+            return replace(listing, folder=str(folder), label=read_label(folder), note=read_note(folder))
     except (OSError, ValueError):
         pass  # `open_run` folds the journal, or says what is wrong.
     try:

@@ -149,6 +149,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     peak_footprint_bytes: int | None = None
     # Those of the notices which say that a setting has no effect.
     idle_notices: list[str] | None = None
+    # The user's own, from `note.txt`.
+    note: str = ""
 
     @cached_property
     def asked(self) -> Settings:
@@ -211,6 +213,17 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return (
             devices + f", {self.world_size} ranks" * (on_cpu and self.world_size > 1) + f", {nodes} nodes" * (nodes > 1)
         )
+
+    @property
+    def version_of(self) -> dict[str, str]:
+        """The driver and the libraries. One from git has its commit."""
+        found = {"driver": self.environment.get("driver")} | self.environment.get("versions", {})
+        commits = {name: f"+{one['commit'][:7]}" for name, one in self.environment.get("sources", {}).items()}
+        return {name: version + commits.get(name, "") for name, version in found.items() if version}
+
+    @property
+    def versions(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.version_of.items())
 
     @property
     def has_all_ranks(self) -> bool:

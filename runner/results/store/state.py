@@ -176,6 +176,11 @@ class RunState:
         return [steps for repeat in repeats if (steps := self.slowest_steps(repeat))]
 
     def timed_gpu_samples(self, card: Card) -> list[events.GpuSample]:
+        if self.asked.command:
+            # An engine's own timings do not say when its passes ran.
+            phase = "pass" if self.facts.timed_by == "measure" else "program"
+            spans = [(one.at - one.seconds, one.at) for one in self.phases if one.phase == phase]
+            return [one for one in self.gpu_samples[card] if any(start <= one.at <= end for start, end in spans)]
         timed = [ended for ended in self.phases if ended.repeat is not None]
         start = min((ended.at - ended.seconds for ended in timed), default=0.0)
         end = max((ended.at for ended in timed), default=0.0)

@@ -63,7 +63,7 @@ def summarize(state: RunState, folder: Path) -> Result:
         peak_memory_bytes=_largest(sample.memory.allocated_bytes for sample in timed),
         peak_denoise_memory_bytes=_largest(sample.memory.allocated_bytes for sample in denoising),
         peak_reserved_bytes=_largest(sample.memory.reserved_bytes for sample in timed),
-        peak_footprint_bytes=_largest(sample.memory.footprint_bytes for sample in timed),
+        peak_footprint_bytes=_largest(_footprints(state, timed)),
         peak_host_bytes=_largest(sample.memory.host_bytes for sample in timed),
         phases=[
             PhaseRecord(ended.rank, ended.phase, ended.repeat, ended.seconds, *msgspec.structs.astuple(ended.memory))
@@ -73,7 +73,7 @@ def summarize(state: RunState, folder: Path) -> Result:
         gpu_uuids=dict(sorted(state.gpu_uuids.items())),
         recompiles=_incidents(state, events.Recompiled),
         graph_breaks=_incidents(state, events.GraphBroke),
-        profile=min(state.profiles, key=lambda profile: profile.rank, default=None),
+        profile=min(reversed(state.profiles), key=lambda profile: profile.rank, default=None),
         diagnosis=state.diagnosis,
         check=_check(state),
         warnings=warnings(state, repeat_s["denoise"]),
@@ -91,11 +91,21 @@ def labels(effective: dict[str, Any]) -> list[str]:
         "tiny": facts.size == "tiny",
         "random weights": facts.weights == "random",
         "demonstration": facts.demonstration and facts.weights == "pretrained",
+        "includes loading": facts.timed_by == "clock",
         "shared GPU": facts.placement == "shared",
         "projected": facts.placement == "projected",
         f"node {facts.node_rank} of {facts.nnodes}": bool(facts.node_rank),
     }
     return [label for label, holds in applies.items() if holds]
+
+
+def _footprints(state: RunState, timed: list[events.StepEnded | events.PhaseEnded]) -> Iterable[int | None]:
+    """A command's is what its card gained, unless someone else was on it."""
+    if not state.asked.command:
+        return (sample.memory.footprint_bytes for sample in timed)
+    cards = [samples for samples in state.gpu_samples.values() if not any(one.other_processes for one in samples)]
+    used = [[one.memory_used_bytes for one in samples if one.memory_used_bytes is not None] for samples in cards]
+    return (max(readings) - readings[0] or None for readings in used if readings)
 
 
 def _cause(state: RunState) -> Cause | None:
@@ -129,6 +139,9 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
     for ended in state.phases:
         if ended.repeat is not None:
             repeats[ended.repeat].append(ended)
+    if state.asked.command:
+        names = dict(zip((*TIMED_PHASES, "total"), (*TIMED_PHASES, "pass"), strict=True))
+        return {name: [one.seconds for one in state.phases if one.phase == phase] for name, phase in names.items()}
     scope = state.asked.scope
     decoders = sum(map(state.asked.decodes_on, range(world_size)))
     expected = {"encode": world_size * (scope != "forward"), "denoise": world_size, "decode": decoders}

@@ -28,10 +28,14 @@ _KERNELS = (
 _ATTENTION = {getattr(torch.ops.aten, f"_scaled_dot_product_{name}"): _attention_flops for name in _KERNELS}
 
 
+def flop_counter() -> FlopCounterMode:
+    return FlopCounterMode(display=False, custom_mapping=_ATTENTION)
+
+
 @contextmanager
-def counting_flops(pipeline: Pipeline) -> Iterator[list[int]]:
+def counting_flops(pipeline: Pipeline, given: FlopCounterMode | None = None) -> Iterator[list[int]]:
     """Gives a list that gains the count of each call."""
-    counter = FlopCounterMode(display=False, custom_mapping=_ATTENTION)
+    counter = given or flop_counter()
     counts: list[int] = []
     with ExitStack() as hooks, ExitStack() as in_call:
 

@@ -14,6 +14,7 @@ from runner.worker.measure.borders import SchedulerCall, at_each_update
 from runner.worker.measure.profiler import StepProfiler
 from runner.worker.measure.timeline import Timeline
 from runner.worker.workload import Made, Workload
+from vidbench.pipelines.noise import noise_fingerprint, noise_sample
 from vidbench.pipelines.parts import Pipeline, transformers_of
 from vidbench.pipelines.patching import patched
 
@@ -28,6 +29,7 @@ class Output:
     # Of the latents after each update. Only with several ranks, which must agree in them.
     norms: tuple[float, ...] = ()
     audio: Tensor | None = None
+    noise: str | None = None
 
 
 class Pass:
@@ -40,6 +42,7 @@ class Pass:
         self.steps_done = 0
         self._last_sample: Tensor | None = None
         self._norms: list[Tensor] = []
+        self._noise: Tensor | None = None
         self._is_denoising = False
 
     @property
@@ -74,7 +77,8 @@ class Pass:
         # A NaN in any step is in the last latents. A frame at a time needs no copy of the video.
         parts = [latents, *(() if video is None else (frame for one in video for frame in one)), audio]
         is_finite = all(part.isfinite().all() for part in parts if part is not None)
-        return Output(latents, video, is_finite, tuple(float(norm.nan_to_num()) for norm in self._norms), audio)
+        norms = tuple(float(norm.nan_to_num()) for norm in self._norms)
+        return Output(latents, video, is_finite, norms, audio, noise_fingerprint(self._noise))
 
     def _ends_of_a_loop(self, pipeline: Pipeline) -> list[tuple[Any, str]]:
         if self.steps_expected is not None:
@@ -93,6 +97,8 @@ class Pass:
             self.timeline.begin_steps(self.steps_done)
 
     def _on_update(self, call: SchedulerCall) -> Any:
+        if not self.steps_done:
+            self._noise = noise_sample(call.args, call.kwargs)
         output = call.run()
         if self._settings.processes > 1 and self._settings.check:
             self._norms.append(torch.linalg.vector_norm(output[0], dtype=torch.float32))
@@ -126,6 +132,7 @@ class TimedPass(Pass):
         super().__init__(timeline, workload, workload.settings.num_inference_steps, decode)
         self._repeat, self._profiler = repeat, profiler
         self._is_timing = False
+        self._decode_profiler: StepProfiler | None = None
 
     def enter(self, phase: Phase) -> None:
         if self._is_timing:
@@ -136,6 +143,9 @@ class TimedPass(Pass):
             self._profiler.start()
         if self._profiler and phase == "decode":
             self._profiler.finish()
+            if self.decode and self.steps_expected is not None:
+                self._decode_profiler = self._profiler
+                self._profiler.start_decode()
             self._profiler = None
         self._is_timing = phase != "decode" or self.decode
         if self._is_timing:
@@ -149,3 +159,5 @@ class TimedPass(Pass):
         if self._is_timing:
             self.timeline.pause()
         self.timeline.report_phases()
+        if self._decode_profiler:
+            self._decode_profiler.finish_decode()

@@ -6,10 +6,12 @@ from string import ascii_uppercase
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from runner.events import STEP_PARTS
 from runner.results.analysis.comparison import Comparison
 from runner.results.analysis.kernel_classes import CLASSES, ms_a_step
 from runner.results.reports.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
 from runner.results.reports.diagnosis_report import diagnosis_sections
+from runner.results.reports.profile_report import changed_parts, profile_sections, step_parts
 from runner.results.reports.run_report import kernel_table
 from runner.results.reports.terminal import draw_section, draw_table, plain
 from runner.results.table import Table
@@ -17,6 +19,8 @@ from runner.results.text import number
 
 _PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green")}
 _KERNEL_CLASSES = dict(zip(CLASSES, [("█", "cyan"), ("▒", "magenta"), ("▓", "red"), ("░", "green")], strict=True))
+_PART_COLORS = ("cyan", "yellow", "magenta", "green", "blue", "red", "dim")
+_STEP_PARTS = dict(zip(STEP_PARTS, zip("█▚▒░▞▓·", _PART_COLORS, strict=True), strict=True))
 
 
 def letter(place: int) -> str:
@@ -59,8 +63,13 @@ def phase_bars(comparison: Comparison, width: int) -> RenderableType:
 def kernels(comparison: Comparison, width: int) -> RenderableType:
     times = [[ms_a_step(row.run, name) for name in CLASSES] for row in comparison.rows]
     parts = [_stacked_bars(comparison, times, _KERNEL_CLASSES, "ms a step", width)]
+    if any(step_parts(row.run) for row in comparison.rows):
+        times = [[step_parts(row.run).get(name) for name in STEP_PARTS] for row in comparison.rows]
+        parts = [_stacked_bars(comparison, times, _STEP_PARTS, "ms a step", width)]
+    parts += [draw_section(one) for one in changed_parts(comparison) if len(comparison.rows) > 1 and not one.is_empty]
     for caption, row in zip(captions(comparison), comparison.rows, strict=True):
         if row.run.profile:
+            parts += [draw_section(one) for one in profile_sections(row.run, f"{caption}: ") if not one.is_empty]
             parts += [Text(), plain(caption, "bold"), draw_table(kernel_table(row.run, max(width - 28, 10)))]
     return Group(*parts)
 

@@ -18,6 +18,7 @@ COLUMNS = (
     Column("Step, ms", is_number=True),
     Column("GiB", is_number=True, from_width=100),
     Column("Result"),
+    Column("Card", limit=12),
     Column("When", is_number=True),
     Column("Notes"),
 )
@@ -51,7 +52,9 @@ def in_order(runs: list[Listing], heading: str, reverse: bool) -> list[Listing]:
 
 
 def searchable(run: Listing) -> tuple[str, ...]:
-    return run.id, run.name, run.label, run.command, outcome(run), run.effective.model, run.group or "", *run.labels
+    day = time.strftime("%Y-%m-%d", time.localtime(run.created_at))
+    words = run.id, run.name, run.label, run.note, run.command, outcome(run), run.effective.model, run.card, day
+    return *words, run.group or "", *run.labels
 
 
 def run_cells(run: Listing) -> list[Cell]:
@@ -64,10 +67,11 @@ def run_cells(run: Listing) -> list[Cell]:
         number(run.median_step_ms),
         gib(run.peak_memory_bytes),
         (outcome(run) + " !" * bool(run.warnings), _STYLES.get(outcome(run), "none")),
+        run.card,
         time.strftime("%m-%d %H:%M", time.localtime(run.created_at)),
-        ", ".join(filter(None, [*warnings, flags_of(run.command)])),
+        ", ".join(filter(None, [run.note, *warnings, flags_of(run.command)])),
     ]
 
 
 def unreadable_row(broken: Unreadable) -> Row:
-    return Row(broken.folder, [broken.folder.rpartition("/")[2], *[""] * 5, ("unreadable", "red"), "", ""])
+    return Row(broken.folder, [broken.folder.rpartition("/")[2], *[""] * 5, ("unreadable", "red"), "", "", ""])

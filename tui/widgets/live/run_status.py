@@ -75,6 +75,8 @@ def _replay_note(run: FollowedRun) -> str:
 
 
 def _trail(state: RunState) -> Text:
+    if state.asked.command:
+        return plain(state.asked.command.partition("\n")[0], "dim")
     stages = []
     left_out = _LEFT_OUT[state.asked.scope] + ("check",) * (not state.asked.check)
     if not state.downloads:

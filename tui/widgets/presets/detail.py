@@ -1,8 +1,6 @@
 """What a preset or a suite would do on this machine."""
 
-import shlex
 from collections.abc import Iterator
-from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -12,7 +10,7 @@ from runner.results.reports.terminal import draw_table, plain
 from runner.results.store.listing import Listing
 from runner.results.table import Table
 from runner.results.text import gib, number, value_text
-from runner.supervisor.launch import torchrun_command
+from runner.supervisor.launch import describe_launch
 from tui.model.choices import Choice
 from tui.model.shelf import Shelf
 from vidbench.settings.declaring import WORKLOAD, as_text
@@ -67,8 +65,7 @@ def describe(shelf: Shelf, choice: Choice, in_full: bool = False) -> RenderableT
         members += [[one.name, f"✗ {one.reason}"] for one in planned.skipped]
         parts += [Text(), draw_table(Table(["Member", "Last run"], members))]
     if in_full and planned and planned.plans:
-        command = shlex.join(torchrun_command(planned.plans[0], Path("TEMP")))
-        parts += [Text(), plain(f"torchrun, with TEMP a folder made for the run:\n{command}", "dim")]
+        parts += [Text(), plain(":\n".join(describe_launch(planned.plans[0])), "dim")]
     return Group(*parts)
 
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from runner.naming import run_name
 from runner.results.reports.progress import progress
 from runner.results.text import clock, number
 from runner.supervisor import queue
@@ -17,7 +18,7 @@ from vidbench.settings.values import flags_of
 
 _COLUMNS = (
     Column("State"),
-    Column("Preset", limit=28),
+    Column("Preset", limit=48),
     Column("Device", from_width=100),
     Column("Time", is_number=True),
     Column("Progress", limit=52),
@@ -48,6 +49,7 @@ class QueueTable(RowTable):
     def show_queue(self) -> None:
         active, ended = self._follower.active, self._follower.ended
         self.show([Row(str(run.folder), self._cells(run)) for run in (*active, *reversed(ended))])
+        self.set_class(len(active) + len(ended) <= 1, "-short")
         set_subtitle(self, "" if self.has_focus or not (active or ended) else "tab comes here")
 
     def action_reorder(self, places: int) -> None:
@@ -59,7 +61,7 @@ class QueueTable(RowTable):
         gpus = state.facts.gpus
         return [
             _STATES.get(state.status, (state.status, "red" if state.status == "failed" else "yellow")),
-            run.name,
+            run_name(run.name, "", run.label),
             f"GPU {as_text(gpus)}" if gpus else "CPU",
             clock(run.now - state.started_at) if state.started_at else "",
             self._progress(run),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from runner.events import STEP_PARTS
 from runner.results.analysis.comparison import Comparison, Row
 from runner.results.analysis.figures import error_by_step
 from runner.results.analysis.scenes import scenes_of
+from runner.results.reports.profile_report import step_parts
 from runner.results.reports.report import Picture
 from runner.results.store.summarize import TIMED_PHASES
 from runner.results.text import printable
@@ -36,6 +39,7 @@ def save_pictures(comparison: Comparison, report_path: Path, left_out: Collectio
         "steps": ("Step times", _step_times),
         "errors": ("Error against stock in the audited steps", _step_errors),
         "phases": ("Phases", _phases),
+        "parts": ("Where a step goes", _step_parts),
         "speed-memory": ("Speed against memory", _speed_against_memory),
         "frames": ("Frames", _frames),
     }
@@ -87,17 +91,28 @@ def _step_errors(comparison: Comparison, figure: Figure) -> bool:
 
 
 def _phases(comparison: Comparison, figure: Figure) -> bool:
-    rows = [row for row in comparison.rows if row.run.total_s]
+    rows = [row for row in comparison.rows if row.run.denoise_s]
+    seconds = {phase: [row.entry.mean(attrgetter(f"{phase}_s")) or 0 for row in rows] for phase in TIMED_PHASES}
+    return _stacked_bars(figure, rows, seconds, "s")
+
+
+def _step_parts(comparison: Comparison, figure: Figure) -> bool:
+    rows = [row for row in comparison.rows if step_parts(row.run)]
+    return _stacked_bars(
+        figure, rows, {name: [step_parts(row.run).get(name, 0) for row in rows] for name in STEP_PARTS}, "ms"
+    )
+
+
+def _stacked_bars(figure: Figure, rows: list[Row], parts: dict[str, list[float]], unit: str) -> bool:
     if not rows:
         return False
-    figure.set_figheight(1.2 + 0.35 * len(rows))
-    axes, left, bars = figure.add_subplot(xlabel="s"), np.zeros(len(rows)), []
-    for phase in TIMED_PHASES:
-        seconds = [row.entry.mean(lambda run: getattr(run, f"{phase}_s")) or 0 for row in rows]  # noqa: B023
-        bars.append(axes.barh(range(len(rows)), seconds, left=left, tick_label=list(map(_label, rows))))
-        left = left + seconds
+    figure.set_figheight(max(1.2 + 0.35 * len(rows), 0.7 + 0.2 * len(parts)))
+    axes, left, bars = figure.add_subplot(xlabel=unit), np.zeros(len(rows)), []
+    for values in parts.values():
+        bars.append(axes.barh(range(len(rows)), values, left=left, tick_label=list(map(_label, rows))))
+        left = left + values
     axes.invert_yaxis()
-    _legend(axes, bars, list(TIMED_PHASES))
+    _legend(axes, bars, list(parts))
     return True
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from runner.events import FORMAT
+from runner.events import FORMAT, STEP_PARTS
 from runner.results.analysis.comparison import Comparison, Row
 from runner.results.analysis.fidelity import MEASURES, Fidelity
 from runner.results.analysis.gate import rule, rule_on, worst
@@ -15,11 +15,15 @@ from runner.results.analysis.pairing import Pairing
 from runner.results.analysis.speedup import Speedup
 from runner.results.analysis.videos import videos_of
 from runner.results.reports.comparison_report import verdicts
+from runner.results.reports.profile_report import step_parts
 from runner.results.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 # Their columns come last, so that those of the first release keep their places.
-_LATER_FIGURES = ("flicker", "perceptual", *(f"worst_{measure.key}" for measure in MEASURES))
+_LATER_FIGURES = (
+    *("flicker", "perceptual", "videos_per_gpu_hour", "cost_per_video"),
+    *(f"worst_{measure.key}" for measure in MEASURES),
+)
 
 
 def to_json(comparison: Comparison) -> str:
@@ -128,6 +132,10 @@ def _record(comparison: Comparison, row: Row) -> dict[str, Any]:
         "worst_seed": worst_video and worst_video.key.seed,
         "beyond_rounding_db": row.beyond_rounding_db,
         "baseline_name": comparison.baseline_of(row).name,
+        "timed_by": run.facts.timed_by,
+        "versions": run.versions,
+        "user_note": run.note,
+        **{f"{name.replace('-', '_').replace(' ', '_')}_ms": step_parts(run).get(name) for name in STEP_PARTS},
     }
 
 
