@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -92,8 +93,8 @@ def test_a_loop_of_ones_own_under_torchrun_shows_its_steps_while_it_runs(run):
     assert result.total_s >= result.denoise_s >= 0.03
 
 
-def test_a_plain_diffusers_script_gives_its_phases_its_noise_and_its_frames(checkpoint):
-    script = shlex.quote(str(Path(__file__).parents[1] / "support" / "own_script.py"))
+def test_a_plain_diffusers_script_gives_its_phases_its_noise_and_its_frames(checkpoint, tmp_path):
+    script = shlex.quote(str(shutil.copy(Path(__file__).parents[1] / "support" / "own_script.py", tmp_path)))
     given = {"command": f"python {script} {{model_id}} {{prompt}} {{negative_prompt}} {{seed}}", "repeats": 1}
     result = supervise(
         preflight(load_preset("wan_stock"), WORKLOAD | given | {"model_id": str(checkpoint("wan"))}, NO_GPU)

@@ -192,7 +192,7 @@ async def test_at_80_columns_a_long_value_shows_whole_and_the_queue_has_a_long_n
         async with dashboard(NO_GPU, (80, 24)) as user:
             await user.press("1")
             await user.sees("wan_compile_cudagraph (after the upgrade)", "wan_stock")
-            assert sum("wan_" in line for line in user.text.splitlines()[3:13]) == 10
+            assert sum("wan_" in line for line in user.text.splitlines()[3:13]) == 9
             await user.press("o")
             await user.sees("Settings of")
             await user.find("negative_prompt")

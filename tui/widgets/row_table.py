@@ -22,6 +22,7 @@ Cell = str | tuple[str, str]
 _GAP = 2
 _MARK_CELLS = 3
 _LEAST_CUT_CELLS = 6
+_NARROW_BELOW = 100
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Column:
     is_number: bool = False
     limit: int = 200
     from_width: int = 0
+    # The limit in a table that is narrower than the dashboard's wide form.
+    narrow_limit: int = 200
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,7 @@ class RowTable(ScrollView, can_focus=True):
         for index, (column, wanted) in enumerate(zip(self.columns, self._widths, strict=True)):
             if self.size.width < column.from_width or not wanted:
                 continue
+            wanted = min(wanted, column.narrow_limit) if self.size.width < _NARROW_BELOW else wanted
             width = min(wanted, room - start)
             if width < wanted and (column.is_number or width < _LEAST_CUT_CELLS):
                 break

@@ -76,10 +76,10 @@ class Listing(msgspec.Struct, frozen=True):
     @property
     def kind(self) -> str:
         """The gravest of `labels`, in one word."""
-        return next(
-            (one.split()[0] for one in ("tiny", "shared GPU", "projected", *self.labels[::-1]) if one in self.labels),
-            "",
+        gravest = next(
+            (one for one in ("tiny", "shared GPU", "projected", *self.labels[::-1]) if one in self.labels), ""
         )
+        return {"demonstration": "demo", "includes loading": "+load"}.get(gravest, gravest.partition(" ")[0])
 
 
 @dataclass(frozen=True)

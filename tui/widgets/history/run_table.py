@@ -11,7 +11,7 @@ from tui.widgets.row_table import Cell, Column, Row
 from vidbench.settings.values import flags_of
 
 COLUMNS = (
-    Column("Preset", limit=30),
+    Column("Preset", limit=40, narrow_limit=25),
     Column(""),
     Column("Ranks", is_number=True, from_width=100),
     Column("Total, s", is_number=True),
