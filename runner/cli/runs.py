@@ -5,13 +5,14 @@ from rich.cells import cell_len, set_cell_size
 from runner.cli.flags import Parser
 from runner.cli.output import ExitStatus, print_json, print_text, say
 from runner.cli.selection import add_selection_flags, selection_from
-from runner.results.store.result import Result
-from runner.results.store.selecting import Selection, select
+from runner.naming import run_name
+from runner.results.store.listing import Listing
+from runner.results.store.selecting import Selection, list_selected, select
 from runner.results.table import Table
 from runner.results.text import gib, number, printable
 from vidbench.home import runs_folder
 
-_HEADER = ["Run", "Preset", "Status", "Check", "Total, s", "Step, ms", "GiB", "Hardware", "Labels", "Note"]
+_HEADER = ["Run", "Preset", "Status", "Check", "Total, s", "Step, ms", "GiB", "Card", "Labels", "Note"]
 
 
 def main(words: list[str]) -> int:
@@ -19,14 +20,19 @@ def main(words: list[str]) -> int:
     add_selection_flags(parser)
     parser.add_json_flag()
     arguments = parser.parse(words)
-    history = select(selection := selection_from(arguments))
-    for problem in history.problems:
-        say(problem)
+    selection = selection_from(arguments)
     if arguments.json:
+        history = select(selection)
+        for problem in history.problems:
+            say(problem)
         for result in history.results:
             print_json(result)
-    elif history.results:
-        print_text(_aligned(Table(_HEADER, list(map(_row, history.results))).without_empty_columns()))
+        return ExitStatus.OK
+    runs, unreadable = list_selected(selection)
+    for problem in [*(problem for run in runs for problem in run.problems), *(one.problem for one in unreadable)]:
+        say(problem)
+    if runs:
+        print_text(_aligned(Table(_HEADER, list(map(_row, runs))).without_empty_columns()))
     elif selection != Selection():
         say("No run matches.")
     else:
@@ -34,9 +40,10 @@ def main(words: list[str]) -> int:
     return ExitStatus.OK
 
 
-def _row(run: Result) -> list[str]:
+def _row(run: Listing) -> list[str]:
     figures = number(run.total_s), number(run.median_step_ms), gib(run.peak_memory_bytes)
-    return [run.id, run.title, run.status, run.check_text, *figures, run.hardware, ", ".join(run.labels), run.note]
+    title = run_name(run.preset, run.variant, run.label)
+    return [run.id, title, run.status, run.check_text, *figures, run.card, ", ".join(run.labels), run.note]
 
 
 def _aligned(table: Table) -> str:

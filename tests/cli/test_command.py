@@ -101,7 +101,7 @@ def test_a_plain_diffusers_script_gives_its_phases_its_noise_and_its_frames(chec
     )
     assert (result.status, len(result.step_ms[0])) == ("ok", 3), result.error
     assert result.encode_s + result.denoise_s + result.decode_s == pytest.approx(result.total_s)
-    expected = np.round(255 * plain_diffusers(checkpoint("wan"), output_type="np")[0])
+    expected = np.round(255 * plain_diffusers(checkpoint("wan"), output_type="pt")[0].transpose(0, 2, 3, 1))
     assert np.abs(np.load(Path(result.folder, "frames.npy")) - expected).max() <= 1
     assert open_run(Path(result.folder)).facts.noise == noise_fingerprint(initial_noise())
 

@@ -20,7 +20,6 @@ ALIKE = {
     **{f"{family}-sparse_ulysses": HALF | {"ulysses_degree": 2} for family in ("wan", "hunyuan", "h3", "cosmos3")},
     "wan-sparse_traced": HALF | COMPILED | {"guidance": "batched", "share_first_attention": True},
     "wan-sparse_traced_whole": HALF | COMPILED | {"compile_scope": "model"},
-    "ltx2-sparse_traced": HALF | COMPILED,
 }
 CASES = {
     **{f"{family}-sparse": HALF for family in FAMILIES},

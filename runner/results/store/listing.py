@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from runner.events import FORMAT, Status, Verdict
 from runner.naming import run_name
-from runner.results.store.folders import RESULT, holds_run, open_run, read_label, read_note
-from vidbench.errors import Refusal
+from runner.results.store.folders import RESULT, holds_run, load_history, read_label, read_note
+from runner.results.store.result import describe_verdict
 from vidbench.home import runs_folder
 
 
@@ -31,6 +31,7 @@ class _Effective(msgspec.Struct, frozen=True):
 class _Settings(msgspec.Struct, frozen=True):
     scope: str
     model_id: str
+    check_limit: float = 0.0
 
 
 class _Environment(msgspec.Struct, frozen=True):
@@ -59,9 +60,15 @@ class Listing(msgspec.Struct, frozen=True):
     peak_memory_bytes: int | None
     check: _Check
     warnings: list[str]
-    environment: _Environment
     label: str = ""
+    environment: _Environment = msgspec.field(default_factory=_Environment)
     note: str = ""
+    # What is damaged in its folder.
+    problems: list[str] = []
+
+    @property
+    def check_text(self) -> str:
+        return describe_verdict(self.check.verdict, self.settings.check_limit)
 
     @property
     def card(self) -> str:
@@ -138,8 +145,12 @@ def _read(folder: Path) -> Listing | Unreadable | None:
         if listing.format <= FORMAT:
             return replace(listing, folder=str(folder), label=read_label(folder), note=read_note(folder))
     except (OSError, ValueError):
-        pass  # `open_run` folds the journal, or says what is wrong.
+        pass  # `load_history` folds the journal, or says what is wrong.
+    if not holds_run(folder):
+        return None
+    if not (opened := load_history([folder])).results:
+        return Unreadable(str(folder), opened.problems[0])
     try:
-        return listing_of(open_run(folder)) if holds_run(folder) else None
-    except (Refusal, msgspec.ValidationError) as refusal:
-        return Unreadable(str(folder), str(refusal))
+        return replace(listing_of(opened.results[0]), problems=opened.problems)
+    except msgspec.ValidationError as error:
+        return Unreadable(str(folder), str(error))

@@ -26,6 +26,10 @@ class Check(msgspec.Struct, frozen=True):
     steps: list[AuditedStep] = []
 
 
+def describe_verdict(verdict: Verdict, declared_limit: float) -> str:
+    return f"lossy, up to {declared_limit:g}" if declared_limit and verdict == "lossy" else verdict
+
+
 class Cause(msgspec.Struct, frozen=True):
     rank: int | None
     phase: Phase
@@ -254,8 +258,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def check_text(self) -> str:
-        declared = self.asked.check_limit
-        return f"lossy, up to {declared:g}" if declared and self.check.verdict == "lossy" else self.check.verdict
+        return describe_verdict(self.check.verdict, self.asked.check_limit)
 
     @property
     def workload(self) -> str:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runner.results.store.folders import History, load_history
-from runner.results.store.listing import Lister, Listing
+from runner.results.store.listing import Lister, Listing, Unreadable
 from vidbench.settings.values import canonical
 
 
@@ -34,13 +34,15 @@ class Selection:
         )
 
 
-def select(selection: Selection) -> History:
-    """Only the matches are opened whole. A run that cannot be read may be one, and so is reported."""
-    if selection == Selection():
-        return load_history()
+def list_selected(selection: Selection) -> tuple[list[Listing], list[Unreadable]]:
+    """A run that cannot be read may be a match."""
     listings, unreadable = Lister().list_runs()
-    folders = [run.folder for run in listings if selection.holds(run)] + [one.folder for one in unreadable]
-    return load_history(list(map(Path, folders)))
+    return list(filter(selection.holds, listings)), unreadable
+
+
+def select(selection: Selection) -> History:
+    listings, unreadable = list_selected(selection)
+    return load_history([*(Path(run.folder) for run in listings), *(Path(one.folder) for one in unreadable)])
 
 
 def _matches(text: str, pattern: str) -> bool:

@@ -71,6 +71,7 @@ class _Source(msgspec.Struct):
 
 class _Environment(msgspec.Struct):
     devices: list[str] = []
+    driver: str | None = None
     sources: dict[str, _Source] = {}
     files: dict[str, str] = {}
     versions: dict[str, str | None] = {}
