@@ -56,8 +56,8 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
     actual = with_requests(replace(actual, model_id=model_location(asked.model_id)), prompts, model)
-    of_the_warmup = []
-    if (least := max([0, *(one.least_warmup_steps() for one in techniques_on(actual))])) > asked.warmup_steps:
+    of_the_warmup, least = [], max((one.least_warmup_steps() for one in techniques_on(actual)), default=0)
+    if least > asked.warmup_steps and asked.scope != "attention":
         asked, actual = (replace(one, warmup_steps=least) for one in (asked, actual))
         of_the_warmup = [f"These settings need a warm-up of {least} steps."]
     chosen, eligible = choose_gpus(actual, machine)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runner.preflight.command import command_words
 from runner.preflight.interpreter import Interpreter
 from runner.preflight.machine import Origin
 from runner.preflight.user_code import source_file
@@ -36,8 +37,11 @@ def hash_files(settings: Settings, interpreter: Interpreter) -> dict[str, str]:
     with suppress(Refusal):
         if settings.prompts:  # Of what it says, however it was saved.
             hashes["prompts"] = hashlib.sha256("\n".join(read_prompts(settings.prompts)).encode()).hexdigest()
+    if settings.command:
+        scripts = [word for word in command_words(settings, Path()) if word.endswith((".py", ".sh"))]
+        paths |= {script: Path(script) for script in scripts}
     for name, path in paths.items():
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if path:
                 hashes[name] = _sampled_hash(path) if name in TRANSFORMER_FILES else _whole_hash(path)
     return hashes

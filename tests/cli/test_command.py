@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers.utils import export_to_video
+from msgspec.structs import replace
 
 import vidbench
 from runner import events
@@ -16,11 +17,12 @@ from runner.engines.readers import read_timings
 from runner.preflight.planning import preflight
 from runner.preflight.schedule import schedule
 from runner.preflight.suites import load_suite
+from runner.results.analysis.entry import changed_code
 from runner.results.reports.exports.formats import FORMATS
 from runner.results.store.folders import open_run
 from runner.supervisor.run import supervise
 from tests.support.checkpoints import WORKLOAD, plain_diffusers
-from tests.support.journals import compared, stored_run
+from tests.support.journals import MEMORY, compared, gpu_sample, stored_run
 from tests.support.machines import NO_GPU, with_gpus
 from tests.support.program import is_gone
 from vidbench.errors import Refusal
@@ -129,6 +131,24 @@ def test_however_it_ends_the_cause_is_named_and_no_child_is_left(run, code, sett
     result = run(CHILD + code, **settings)
     assert (result.status, message in (result.error.message if result.error else "")) == (status, True), result.error
     assert is_gone(int(Path(result.folder, "run.log").read_text().split()[0]))
+
+
+def test_a_changed_script_is_other_code(run):
+    assert changed_code(run("pass"), run("pass  # faster")) == ["gen.py"]
+
+
+@pytest.mark.parametrize(("timed_by", "joules"), [("measure", 700 * 6), ("clock", 400 * 6), ("xdit", None)])
+def test_energy_is_of_the_time_that_was_measured_and_the_footprint_is_what_the_card_gained(timed_by, joules):
+    """A stand-in for NVML, on a card that had 1 GiB in use. The program loads for half of its time."""
+    readings = [(1, 100, 1), (3, 100, 20), (8, 700, 31), (10, 700, 31)]
+    extra = [replace(gpu_sample(0), at=at, power_w=w, memory_used_bytes=gib * 2**30) for at, w, gib in readings]
+    extra += [
+        events.PhaseEnded(0, "pass", 0, 6, MEMORY, at=12),
+        events.PhaseEnded(0, "program", None, 12, MEMORY, at=12),
+    ]
+    result = stored_run(step_ms=[1], command="python gen.py", extra=[events.Observed({"timed_by": timed_by}), *extra])
+    [record] = json.loads(FORMATS["json"](compared(result)))["rows"]
+    assert (record["energy_j"], record["footprint_gib"]) == (joules, 30)
 
 
 def test_a_video_of_another_shape_fails_the_run(run):

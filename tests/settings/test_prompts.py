@@ -28,6 +28,7 @@ def saved(tmp_path, content):
         "\n \n" + CLEAN.replace("\n", " \t\n\n"),
         "\ufeff" + CLEAN.replace("\n", "\n\ufeff", 1),
         CLEAN * 2,
+        CLEAN.replace(" ", "\xa0"),
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):

@@ -44,7 +44,7 @@ def read_prompts(name_or_file: str) -> tuple[str, ...]:
     if "\0" in text:
         raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.")
     # Files that were joined have a byte-order mark at the start of each part.
-    lines = (line.removeprefix("\ufeff").strip() for line in text.split("\n"))
+    lines = (line.removeprefix("\ufeff").strip() for line in text.replace("\xa0", " ").split("\n"))
     if not (prompts := tuple(dict.fromkeys(filter(None, lines)))):
         raise Refusal(f"{path} has no prompts. Write one on each line.")
     return prompts
