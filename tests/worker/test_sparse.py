@@ -94,6 +94,7 @@ def test_each_family_knows_its_grid(checkpoint, family, grid):
     ("settings", "message"),
     [
         ({"ring_degree": 2}, "no rank of a ring"),
+        ({"compile_mode": "reduce-overhead"}, "--compile_mode default --cudagraph"),
         ({"scope": "forward"}, "--sparse_dense_steps 0"),
         ({"num_inference_steps": 1}, "No step would be sparse"),
     ],

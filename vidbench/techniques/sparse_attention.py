@@ -13,6 +13,7 @@ from vidbench.pipelines.parts import Transformer
 from vidbench.pipelines.steps import Steps
 from vidbench.settings.declaring import ATTENTION, Dependency, about
 from vidbench.techniques.base import Loss, Option, Purpose, Stage, Technique
+from vidbench.techniques.compile import GRAPHING_MODES
 
 if TYPE_CHECKING:
     from vidbench.attention.sparse import Sparse
@@ -73,6 +74,11 @@ class SparseAttention(Technique):
     def refuse_settings(self) -> None:
         if self.settings.ring_degree > 1:
             raise Refusal("sparse_attention chooses among all keys, which no rank of a ring has. Use ulysses_degree.")
+        if (mode := self.settings.compile_mode) in GRAPHING_MODES:
+            raise Refusal(
+                f"sparse_attention keeps its order of tokens between calls, which the graphs of {mode} do not allow. "
+                f"Use --compile_mode {GRAPHING_MODES[mode]} --cudagraph."
+            )
         if self.settings.scope == "forward" and self.sparse_dense_steps:
             raise Refusal("scope = forward repeats the first step, which would be dense. Add --sparse_dense_steps 0.")
 
