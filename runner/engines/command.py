@@ -44,14 +44,14 @@ class CommandRun:
     def _start_once(self, folder: Path) -> None:
         (folder / REPORT_FILE).touch()
         self._send(events.PhaseStarted(rank=0, phase="program", repeat=None))
-        self._program, before, held = Program(self._plan, folder), self._repeat, ""
-        with (folder / REPORT_FILE).open() as report:
+        self._program, before, lines = Program(self._plan, folder), self._repeat, events.LineStream()
+        with (folder / REPORT_FILE).open("rb") as report:
             is_running = True
             while is_running:
                 is_running = self._program.runs_after(_POLL_S)
-                *lines, held = (held + report.read()).split("\n")
-                for line in lines if self._settings.command_timings == "none" else ():
-                    self._take(json.loads(line))
+                if self._settings.command_timings == "none":
+                    for line in lines.feed(report.read()):
+                        self._take(json.loads(line))
         program = self._program
         program.finish()
         self._send(events.PhaseEnded(0, "program", None, program.seconds, self._memory(), at=program.ended_at))

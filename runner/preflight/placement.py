@@ -28,8 +28,10 @@ def choose_gpus(settings: Settings, machine: Machine) -> tuple[tuple[int, ...], 
     if settings.device != "cuda" and settings.gpus == "auto":
         raise Refusal("Only NVML tells which cards are idle, so gpus = auto needs CUDA. List the cards.")
     needed, present = 1 if settings.placement == "shared" else ranks, len(machine.gpus)
-    if settings.command and (needed := settings.command_gpus) > present:
-        raise Refusal(f"command_gpus is {needed}, and this machine has {present}.")
+    if settings.command:
+        needed = settings.command_gpus
+        if needed > present:
+            raise Refusal(f"command_gpus is {needed}, and this machine has {present}.")
     if needed > present:
         raise Refusal(
             f"{settings.world_size} ranks need {needed} GPUs{' a node' * (machine.nodes.count > 1)}, and this machine "

@@ -87,9 +87,9 @@ class Mesh:
         self.ring = own_group(grids.transpose(1, 2).flatten(0, 1))
         self.guidance = own_group(grids.view(-1, passes, settings.token_shares).transpose(1, 2).flatten(0, 1))
         self.both_passes = own_group(grids.view(-1, settings.world_size))
-        self._used = [self.ulysses, self.ring, self.everyone, self.guidance] + [
-            self.both_passes
-        ] * settings.vae_parallel
+        self._used = [self.ulysses, self.ring, self.everyone, self.guidance]
+        if settings.vae_parallel:
+            self._used.append(self.both_passes)
         # Noted when the tokens are split, because a rank cannot tell the total from its own share.
         self.video_tokens = 0
         self._device = device

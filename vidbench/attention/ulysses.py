@@ -51,16 +51,6 @@ class Ulysses:
         return torch.cat([one.joined() for one in outgoing], _HEADS) if len(sizes) > 1 else outgoing[0].joined()
 
 
-def to_head_shares(tensors: list[Tensor], text_tokens: int, mesh: Mesh) -> list[Tensor]:
-    return [
-        arrival() for arrival in [_send_heads(one, None, text_tokens, mesh, 0, one.shape[_HEADS]) for one in tensors]
-    ]
-
-
-def to_token_shares(tensor: Tensor, text_tokens: int, all_heads: int, mesh: Mesh) -> Tensor:
-    return _send_tokens(tensor, text_tokens, all_heads, mesh).joined()
-
-
 def _span(sizes: list[int], chunk: int, tensor: Tensor) -> tuple[int, int]:
     """The first head and the number of them. Several heads of the queries may share one of the keys."""
     group = tensor.shape[_HEADS] // sum(sizes)
@@ -74,7 +64,7 @@ def _send_heads(
     mesh: Mesh,
     first: int,
     heads: int,
-    is_hidden: bool = False,
+    is_hidden: bool,
 ) -> Arrival:
     group, sizes = mesh.ulysses, shares(heads, mesh.ulysses.size)
     own = first + sum(sizes[: group.index]), sizes[group.index]
@@ -95,7 +85,7 @@ def _send_heads(
     return arrival
 
 
-def _send_tokens(tensor: Tensor, text_tokens: int, all_heads: int, mesh: Mesh, is_hidden: bool = False) -> Exchange:
+def _send_tokens(tensor: Tensor, text_tokens: int, all_heads: int, mesh: Mesh, is_hidden: bool) -> Exchange:
     *pieces, text = torch.split(tensor, [*mesh.ulysses_shares(mesh.ring.index), text_tokens], _TOKENS)
     if text_tokens:
         pieces = [torch.cat([piece, text], _TOKENS) for piece in pieces]
