@@ -18,7 +18,7 @@ def main():
     inputs = torch.randn(3, 2, LAYOUT.tokens, 24, 128, device="cuda", dtype=torch.bfloat16).unbind()
 
     def time_ms(attend):
-        return do_bench(lambda: attend(*inputs), warmup=200, rep=500, return_mode="median")
+        return do_bench(lambda: attend(*inputs), warmup=100, rep=400, return_mode="median")
 
     dense_ms = time_ms(load_provider(name, module).attend)
     print(f"{name}: {dense_ms:.2f} ms")

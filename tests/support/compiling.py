@@ -14,7 +14,7 @@ from vidbench.kernels.sparse_attention import attend
 
 
 def compile_in_place_of_running(function, *args, grid, warmup, **named):
-    options = {name: named.pop(name) for name in ("num_warps", "num_stages", "num_ctas") if name in named}
+    options = {name: named.pop(name) for name in ("num_warps", "num_stages", "num_ctas", "maxnreg") if name in named}
     given = dict(zip(function.arg_names, args, strict=False)) | named
     constants = {one.name: given[one.name] for one in function.params if one.is_constexpr or given[one.name] is None}
     types = {name: "constexpr" if name in constants else mangle_type(given[name]) for name in function.arg_names}

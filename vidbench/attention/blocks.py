@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from vidbench.families.base import VideoLayout
 
@@ -68,8 +68,9 @@ def _by_neighbourhood(grid: tuple[int, int, int], size: int, device: torch.devic
 
 def rank_blocks(query_means: Tensor, key_means: Tensor, blocks: Blocks) -> Tensor:
     """From the parts' means, [heads, parts, head size], to the key blocks for each query block, the heaviest first."""
-    weights: Tensor = (query_means * key_means.shape[2] ** -0.5 @ key_means.mT).softmax(2, torch.float32)
-    weights = weights.view(-1, len(blocks), PARTS, len(blocks), PARTS).sum((2, 4))
+    scores: Tensor = query_means * key_means.shape[2] ** -0.5 @ key_means.mT
+    # float16 would round the lighter blocks to zero.
+    weights = avg_pool2d(scores.softmax(2, torch.promote_types(scores.dtype, torch.bfloat16)), PARTS)
     weights[..., : blocks.dense_keys] = math.inf
     return weights.argsort(dim=2, descending=True, stable=True)
 

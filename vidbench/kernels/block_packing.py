@@ -11,41 +11,33 @@ from vidbench.attention.blocks import PARTS
 from vidbench.kernels.fp8 import FP8, LARGEST, LEAST_PEAK
 
 
-class Packed(NamedTuple):
-    """`tiles` has one block under the other, head by head. `scales` restore each. `means` are of their parts."""
+class Tiles(NamedTuple):
+    """`values` has one block after the other, head by head. `scales` restore each."""
 
-    tiles: Tensor
+    values: Tensor
     scales: Tensor
-    means: Tensor
+
+    def after(self, count: int) -> "Tiles":
+        return Tiles(self.values[count:], self.scales[count:])
 
 
-def pack(
-    states: Tensor, order: Tensor, size: int, in_fp8: bool, centre: Tensor | None = None, transposed: bool = False
-) -> Packed:
-    """Takes [batch, tokens, heads, head size], and a `centre` of [batch, heads, head size] to take off."""
+def empty_tiles(states: Tensor, blocks: int, size: int, in_fp8: bool) -> Tiles:
     batch, _, heads, head_size = states.shape
-    blocks, tile = len(order) // size, (head_size, size) if transposed else (size, head_size)
-    packed = Packed(
-        states.new_empty(batch * heads * blocks * tile[0], tile[1], dtype=FP8 if in_fp8 else states.dtype),
-        states.new_empty(batch * heads, blocks, dtype=torch.float32),
-        states.new_empty(batch * heads, blocks * PARTS, head_size),
-    )
-    largest = LARGEST if in_fp8 else 0
-    _pack_blocks[blocks, heads, batch](
-        states,
-        order,
-        centre,
-        *packed,
-        *states.stride(),
-        size,
-        head_size,
-        PARTS,
-        largest,
-        LEAST_PEAK,
-        transposed,
+    values = states.new_empty(batch * heads * blocks, size, head_size, dtype=FP8 if in_fp8 else states.dtype)
+    return Tiles(values, states.new_empty(len(values), dtype=torch.float32))
+
+
+def pack(states: Tensor, order: Tensor, into: Tiles, centre: Tensor | None = None, transposed: bool = False) -> Tensor:
+    """Takes [batch, tokens, heads, head size], less a `centre` for each head. Gives the means of the blocks' parts."""
+    (batch, _, heads, head_size), size = states.shape, into.values.shape[1]
+    means = states.new_empty(batch * heads, len(order) // size * PARTS, head_size)
+    _pack_blocks[heads, len(order) // size, batch](
+        *(states, order, centre, *into, means, *states.stride()),
+        *(size, head_size, PARTS, LARGEST if into.values.dtype == FP8 else 0, LEAST_PEAK, transposed),
         num_warps=8,
+        maxnreg=128,  # So that two programs share a multiprocessor.
     )
-    return packed
+    return means
 
 
 @triton.jit
@@ -67,17 +59,22 @@ def _pack_blocks(
     least_peak: tl.constexpr,
     transposed: tl.constexpr,
 ) -> None:
-    block, head, sample = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.program_id(2).to(tl.int64)
-    place, channel = tl.arange(0, size)[:, None], tl.arange(0, head_size)[None, :]
-    of_all_heads = sample * tl.num_programs(1) + head
-    tile = of_all_heads * tl.num_programs(0) + block
-    row = tl.load(order + block * size + place)
+    head, block, sample = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2).to(tl.int64)
+    # With the parts side by side, a thread sums most of a mean by itself.
+    part, channel = tl.arange(0, parts)[:, None, None], tl.arange(0, head_size)[None, None, :]
+    place = part * (size // parts) + tl.arange(0, size // parts)[None, :, None]
+    of_all_heads = sample * tl.num_programs(0) + head
+    tile = of_all_heads * tl.num_programs(1) + block
+    token = place
+    if transposed:
+        # Of 16 columns, a product's result gives a thread 0, 1, 8 and 9, and its next operand wants four in a row.
+        token = place // 16 * 16 + place // 2 % 2 * 8 + place // 4 % 4 * 2 + place % 2
+    row = tl.load(order + block * size + token)
     at = sample * sample_stride + head * head_stride + row * token_stride + channel * channel_stride
     values = tl.load(states + at, row >= 0, 0.0).to(tl.float32)
     if centre is not None:
         values = tl.where(row >= 0, values - tl.load(centre + of_all_heads * head_size + channel), 0.0)
-    of_parts = tl.sum(values.reshape(parts, size // parts, head_size), 1) / (size // parts)
-    tl.store(means + (tile * parts + tl.arange(0, parts)[:, None]) * head_size + channel, of_parts)
+    tl.store(means + (tile * parts + part) * head_size + channel, tl.sum(values, 1, keep_dims=True) / (size // parts))
     if largest > 0:
         scale = tl.maximum(tl.max(tl.abs(values)), least_peak) / largest
         values *= 1 / scale
