@@ -10,18 +10,28 @@ _SCHEDULED_STEPS, _MOST_STEPS = 30, 1000
 
 def enable(pipeline: Pipeline) -> None:
     """DBCache with its defaults, where the data decides which steps are skipped."""
-    _enable(pipeline)
+    _enable(pipeline, {})
 
 
 def enable_by_schedule(pipeline: Pipeline) -> None:
-    """Its default schedule for 30 steps, so that random weights skip as many as trained ones."""
-    mask = importlib.import_module("cache_dit").steps_mask(total_steps=_SCHEDULED_STEPS)
+    """Its default schedule, so that random weights skip as many steps as trained ones."""
+    _enable(pipeline, _schedule("medium"))
+
+
+def enable_fastest(pipeline: Pipeline) -> None:
+    """Its boldest schedule, only one block in a skipped step, and FP8."""
+    _enable(pipeline, _schedule("ultra") | {"Fn_compute_blocks": 1}, quantizes=True)
+
+
+def _schedule(policy: str) -> dict[str, Any]:
+    mask = importlib.import_module("cache_dit").steps_mask(total_steps=_SCHEDULED_STEPS, mask_policy=policy)
     # It would skip every step past the mask's end.
     mask += [1] * _MOST_STEPS
-    _enable(pipeline, steps_computation_mask=mask, steps_computation_policy="static", max_warmup_steps=mask.index(0))
+    return {"steps_computation_mask": mask, "steps_computation_policy": "static", "max_warmup_steps": mask.index(0)}
 
 
-def _enable(pipeline: Pipeline, **settings: Any) -> None:
+def _enable(pipeline: Pipeline, settings: dict[str, Any], quantizes: bool = False) -> None:
     cache_dit = importlib.import_module("cache_dit")
     cache_dit.set_compile_configs()
-    cache_dit.enable_cache(pipeline, cache_config=cache_dit.DBCacheConfig(**settings))
+    quantizing = cache_dit.QuantizeConfig() if quantizes else None
+    cache_dit.enable_cache(pipeline, cache_config=cache_dit.DBCacheConfig(**settings), quantize_config=quantizing)

@@ -30,7 +30,6 @@ class CommandRun:
     def __init__(self, job: Job, send: Callable[[Event], None]) -> None:
         self._job, self._plan, self._settings, self._send = job, job.plan, job.plan.actual, send
         self._repeat, self._step_ms, self._timed_by, self._has_warned = 0, list[float](), "", False
-        self._device_peaks: list[int | None] = [None, None]
 
     def run(self) -> None:
         for index, gpu in zip(self._plan.gpu_indices, self._plan.gpus, strict=True):
@@ -73,23 +72,24 @@ class CommandRun:
         elif message["decoded"] is False:
             raise Refusal("The measured call decoded no video, so its time is not that of a whole one.")
         else:
-            self._device_peaks = message["peak_bytes"] or [None, None]
             self._send(events.Observed(facts={"noise": message["noise"]}))
-            self._end_pass(Timing(message["seconds"]), "measure", message["at"])
+            self._end_pass(Timing(message["seconds"]), "measure", message["at"], message["peak_bytes"])
             self._send(events.PhaseStarted(rank=0, phase="program", repeat=None))
 
     def _end_step(self, ms: float) -> None:
         self._send(events.StepEnded(0, self._repeat, len(self._step_ms), ms, self._memory()))
         self._step_ms.append(ms)
 
-    def _end_pass(self, timing: Timing, timed_by: str, at: float) -> None:
+    def _end_pass(self, timing: Timing, timed_by: str, at: float, device_peaks: list[int] | None = None) -> None:
+        """The peaks are those of the whole pass, so its phases have none."""
         if self._timed_by not in ("", timed_by):
             raise Refusal("The command used vidbench.measure in one start and not in another.")
         self._check_steps()
         self._send(events.Observed(facts={"timed_by": timed_by}))
         phases: tuple[Phase, ...] = ("encode", "denoise", "decode", "pass")
         for phase in filter(timing.seconds.__contains__, phases):
-            self._send(events.PhaseEnded(0, phase, self._repeat, timing.seconds[phase], self._memory(), at=at))
+            memory = self._memory(device_peaks if phase == "pass" else None)
+            self._send(events.PhaseEnded(0, phase, self._repeat, timing.seconds[phase], memory, at=at))
         self._repeat, self._step_ms, self._timed_by = self._repeat + 1, [], timed_by
 
     def _check_steps(self) -> None:
@@ -103,8 +103,9 @@ class CommandRun:
                 self._send(events.Warned("The command's first step is far slower than the others. Does it warm up?"))
             self._has_warned = True
 
-    def _memory(self) -> events.Memory:
-        return events.Memory(self._device_peaks[0], self._device_peaks[1], self._program.host_peak_bytes or None)
+    def _memory(self, device_peaks: list[int] | None = None) -> events.Memory:
+        allocated, reserved = device_peaks or (None, None)
+        return events.Memory(allocated, reserved, self._program.host_peak_bytes or None)
 
 
 def main() -> None:

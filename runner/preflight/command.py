@@ -67,4 +67,11 @@ def check_command(settings: Settings, machine: Machine) -> dict[str, str | None]
     if not shutil.which(program := command_words(settings, Path("folder"))[0], path=search_path(settings)):
         raise Refusal(f"command starts {program}, and there is no such program.")
     found = {name: next(iter(importlib.metadata.distributions(name=name, path=folders)), None) for name in _LIBRARIES}
-    return {name: one.version for name, one in found.items() if one}
+    return {name: _version(one) for name, one in found.items() if one}
+
+
+def _version(library: importlib.metadata.Distribution) -> str:
+    """As the worker reports it. Only torch's own file names the CUDA build of a wheel from PyPI."""
+    file = Path(str(library.locate_file("torch/version.py")))
+    stated = library.name == "torch" and file.exists() and re.search(r"__version__ = '(.+)'", file.read_text())
+    return stated[1] if stated else library.version

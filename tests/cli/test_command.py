@@ -133,6 +133,25 @@ def test_however_it_ends_the_cause_is_named_and_no_child_is_left(run, code, sett
     assert is_gone(int(Path(result.folder, "run.log").read_text().split()[0]))
 
 
+def test_the_peak_of_a_whole_pass_is_not_taken_for_that_of_denoising(run):
+    """A stand-in for torch on a GPU."""
+    cuda = """
+from unittest.mock import Mock
+sys.modules["torch"] = torch = Mock()
+torch.cuda.Event().elapsed_time.return_value = 10.0
+torch.cuda.max_memory_allocated.return_value = torch.cuda.max_memory_reserved.return_value = 4096
+"""
+    result = run(cuda + OWN_LOOP % 3, repeats=2)
+    assert (result.peak_memory_bytes, result.peak_denoise_memory_bytes) == (4096, None), result.error
+
+
+def test_a_comparison_says_nothing_of_techniques_and_versions_that_it_cannot_see_in_a_command(run):
+    result, stock, fused = run("", machine=with_gpus()), stored_run(**SHAPE), stored_run(**SHAPE, fuse_qkv=True)
+    rows = {name: values for name, *values in compared(stock, fused, result).differences().rows}
+    assert (rows["fuse_qkv"], rows.keys() & {"compile_mode", "check", "cuda"}) == (["false", "true", "–"], set())
+    assert result.version_of["torch"] == torch.__version__
+
+
 def test_a_changed_script_is_other_code(run):
     assert changed_code(run("pass"), run("pass  # faster")) == ["gen.py"]
 
@@ -214,4 +233,6 @@ def test_the_peers_suite_skips_those_without_an_environment(tmp_path, monkeypatc
     monkeypatch.setenv("HOME", str(tmp_path))
     planned = schedule(load_suite("peers").members({}), with_gpus(installed=["flash_attn_interface"]))
     assert [plan.preset for plan in planned.plans] == ["wan_stock", "wan_fast", "wan_sparse"]
-    assert [(one.name, "peers" in one.reason) for one in planned.skipped] == [("cache_dit", True), ("xdit", True)]
+    assert [one.name for one in planned.skipped if "peers" in one.reason] == [
+        *("xdit", "cache_dit", "xdit_fastest", "cache_dit_fastest")
+    ]

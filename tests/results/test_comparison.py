@@ -2,6 +2,7 @@ import math
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from runner import events
 from runner.results.analysis.comparison import by_workload
@@ -64,6 +65,12 @@ def test_many_runs_are_tabled_a_few_at_a_time_beside_the_baseline():
 def test_a_setting_that_the_tiny_size_replaced_is_shown_as_replaced():
     table = compared(stored_run(size="tiny"), stored_run(size="tiny", fuse_gelu=True)).differences()
     assert table.rows == [["fuse_gelu", "false", "true → false"]]
+
+
+def test_another_interpreter_is_listed_though_its_version_is_the_same():
+    first = stored_run()
+    second = replace(first, id="other", settings=first.settings | {"python": "/envs/new/bin/python"})
+    assert compared(first, second).differences().rows == [["interpreter", "(none)", "/envs/new/bin/python"]]
 
 
 def test_only_differences_are_listed():

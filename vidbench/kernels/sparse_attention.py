@@ -16,11 +16,8 @@ from vidbench.kernels.block_packing import Tiles, empty_tiles, pack
 _CENTRE_FROM_EVERY = 61
 # In FP8 the softmax takes as long as the products. Small programs share a multiprocessor, and so overlap the two.
 _FP8_ROWS = 64
-# Tuning skips those that a card has too little shared memory for. 168 registers let three programs share.
-_CONFIGS = [
-    *(triton.Config({}, num_warps=warps, num_stages=stages) for warps in (4, 8) for stages in (2, 3, 1)),
-    triton.Config({}, num_warps=4, num_stages=2, maxnreg=168),
-]
+# Tuning skips those that a card has too little shared memory for.
+_CONFIGS = [triton.Config({}, num_warps=warps, num_stages=stages) for warps in (4, 8) for stages in (2, 3, 1)]
 
 
 def attend(

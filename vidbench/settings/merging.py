@@ -12,7 +12,8 @@ _UNUSED_BY_A_DIAGNOSIS = (
     *(name for name in TECHNIQUES if name not in ("sparse_attention", "sparse_dense_steps")),
     *("compile_cache", "placement", "link_bandwidth", "profile", "check_limit", "audit"),
 )
-_OF_THE_OWN_WORKER = (
+UNUSED_BY_A_COMMAND = (
+    *TECHNIQUES,
     *("scope", "placement", "prompts", "seeds", "yardsticks", "profile", "check_limit", "audit"),
     *("memory_limit", "output_file"),
 )
@@ -23,7 +24,7 @@ DEPENDENT_SETTINGS = [
     Dependency("weights", lambda weights: weights == "pretrained", ("random_encoders",)),
     Dependency("scope", lambda scope: scope != "pipeline", ("output_file", "yardsticks", *DECODER_OPTIONS)),
     Dependency("scope", lambda scope: scope in ("forward", "attention"), ("prompts", "seeds")),
-    Dependency("command", bool, (*TECHNIQUES, *_OF_THE_OWN_WORKER)),
+    Dependency("command", bool, UNUSED_BY_A_COMMAND),
     Dependency("command", lambda command: not command, ("command_gpus", "command_timings", "command_same_noise")),
     Dependency("check", lambda is_on: not is_on, ("check_limit", "audit")),
     Dependency("scope", lambda scope: scope == "attention", _UNUSED_BY_A_DIAGNOSIS),

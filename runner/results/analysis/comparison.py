@@ -2,11 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
+from runner.results.analysis.differences import differing_facts
 from runner.results.analysis.entry import Entry
 from runner.results.analysis.fidelity import Fidelity, fidelity
 from runner.results.analysis.figures import FIGURES, Figure, known_figures
@@ -17,8 +16,6 @@ from runner.results.analysis.speedup import Speedup, speedup, workload_differenc
 from runner.results.analysis.yardsticks import Yardsticks, yardsticks_of
 from runner.results.store.result import Result
 from runner.results.table import Table
-from runner.results.text import value_text
-from vidbench.settings.schema import DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -102,10 +99,7 @@ class Comparison:
 
     def differences(self) -> Table:
         """Only the settings and the parts of the environment that are not the same in every run."""
-        facts = [dict(_facts(row.run)) for row in self.rows]
-        names = dict.fromkeys(name for of_run in facts for name in of_run)
-        rows = [[name, *(value_text(of_run.get(name)) for of_run in facts)] for name in names]
-        return Table(["", *self.names], [row for row in rows if len(set(row[1:])) > 1])
+        return Table(["", *self.names], differing_facts([row.run for row in self.rows]))
 
 
 def by_workload(entries: list[Entry]) -> list[Comparison]:
@@ -168,32 +162,3 @@ def _costs(row: Row, has_frames: bool) -> tuple[float, float, float]:
         error = 10 ** (-psnr_db / 20)
     is_exact = row.run.check.verdict == "passed" or row.speedup is None
     return time, memory, 0.0 if is_exact else math.inf if error is None else error
-
-
-def _facts(result: Result) -> Iterator[tuple[str, Any]]:
-    substituted = {change.setting: change.used for change in result.facts.substituted}
-    # A setting that is newer than the run was off for it.
-    for name, asked in (DEFAULTS | result.settings).items():
-        asked = list(asked) if isinstance(asked, tuple) else asked  # As it is stored.
-        used = result.effective.get(name, substituted.get(name, asked))
-        was_replaced = name not in ("device", "gpus", "compile_cache") and used != asked
-        yield name, f"{value_text(asked)} → {value_text(used)}" if was_replaced else asked
-    for name in ("commit", "backend", "nccl_version", "nccl_transport"):
-        if result.effective.get(name):
-            yield name, result.effective[name]
-    for name, value in result.environment.items():
-        if name == "other_nodes":
-            value = [node.get("host") for node in value]
-        elif name == "sources":
-            value = {f"{library} commit": _commit_text(state) for library, state in value.items()}
-        elif name == "files":
-            value = {f"{setting} SHA-256": digest[:12] for setting, digest in value.items()}
-        yield from value.items() if isinstance(value, dict) else [(name, value)]
-
-
-def _commit_text(state: dict[str, Any]) -> str:
-    return (
-        f"{state['commit'][:12]}, dirty ({state['diff_sha256'][:6]})"
-        if state["diff_sha256"]
-        else str(state["commit"][:12])
-    )
