@@ -68,8 +68,8 @@ def test_a_setting_that_the_tiny_size_replaced_is_shown_as_replaced():
 
 
 def test_another_interpreter_is_listed_though_its_version_is_the_same():
-    first = stored_run()
-    second = replace(first, id="other", settings=first.settings | {"python": "/envs/new/bin/python"})
+    first, second = stored_run(), stored_run()
+    second = replace(second, settings=second.settings | {"python": "/envs/new/bin/python"})
     assert compared(first, second).differences().rows == [["interpreter", "(none)", "/envs/new/bin/python"]]
 
 
