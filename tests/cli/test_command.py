@@ -18,6 +18,7 @@ from runner.preflight.planning import preflight
 from runner.preflight.schedule import schedule
 from runner.preflight.suites import load_suite
 from runner.results.analysis.entry import changed_code
+from runner.results.analysis.figures import seconds_by_phase
 from runner.results.reports.exports.formats import FORMATS
 from runner.results.store.folders import open_run
 from runner.supervisor.run import supervise
@@ -178,6 +179,7 @@ def test_an_engines_own_timings_exclude_loading_and_compare_with_a_whole_run(run
     code = "open(sys.argv[1] + '/timings.json', 'w').write('[1.65, 1.65, 1.65]')"
     result = run(code, "{folder}", with_gpus(), command_timings="xdit", repeats=3)
     assert compared(stored_run(**SHAPE), result).rows[1].speedup.ratio == pytest.approx(2)
+    assert seconds_by_phase(compared(result).entries[0]) == {"encode": 0, "denoise": 0, "decode": 0, "unsplit": 1.65}
     assert "no time for denoising alone" in compared(stored_run(**SHAPE, scope="denoise"), result).rows[1].speedup.note
 
 

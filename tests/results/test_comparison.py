@@ -125,6 +125,14 @@ def test_the_frontier_weighs_speed_memory_and_the_frames_or_else_the_latents():
     assert [row.name for row in compared(*runs).frontier] == ["exact", "rough"]
 
 
+@pytest.mark.parametrize(("footprint", "frontier"), [(None, ["stock"]), (3, ["stock"]), (1, ["slower", "stock"])])
+def test_unknown_memory_is_not_taken_for_none_and_the_footprint_stands_in(footprint, frontier):
+    stock = replace(stored_run(name="stock"), peak_footprint_bytes=2 * 2**30)
+    slower = replace(stored_run(name="slower", step_ms=[900] * 3), peak_memory_bytes=None)
+    slower = replace(slower, peak_footprint_bytes=footprint and footprint * 2**30)
+    assert [row.name for row in compared(stock, slower).frontier] == frontier
+
+
 def test_an_fp8_run_has_no_share_of_the_16_bit_peak_and_shows_its_decoders_fidelity():
     checked = events.Checked("lossy", "", [events.Measure("decode", 0.001, 0.002, None)])
     comparison = compared(stored_run("wan_fp8", extra=[events.Observed({"flops_per_step": 10**14}), checked]))

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 from runner.results.analysis.differences import differing_facts
 from runner.results.analysis.entry import Entry
@@ -141,10 +142,17 @@ def _with_perceptual_distances(rows: list[Row], model: str) -> list[Row]:
     return [replace(row, fidelity=row.fidelity.with_distances(found), yardsticks=of(row.yardsticks)) for row in rows]
 
 
+def common_device_memory(rows: list[Row]) -> str | None:
+    """The field that all of them have. A command may have only a footprint."""
+    fields = ("peak_memory_bytes", "peak_footprint_bytes")
+    return next((field for field in fields if all(getattr(row.run, field) for row in rows)), None)
+
+
 def _frontier(baseline: Row, others: list[Row]) -> list[Row]:
     ranked = [row for row in others if row.speedup and row.speedup.ratio and not row.speedup.had_neighbour]
     has_frames = all(row.fidelity.psnr_db is not None for row in ranked)
-    costs = [(row, _costs(row, has_frames)) for row in ([*ranked, baseline] if ranked else [])]
+    memory_field = common_device_memory([*ranked, baseline])
+    costs = [(row, _costs(row, has_frames, memory_field)) for row in ([*ranked, baseline] if ranked else [])]
     return [
         row
         for row, ours in costs
@@ -152,11 +160,11 @@ def _frontier(baseline: Row, others: list[Row]) -> list[Row]:
     ]
 
 
-def _costs(row: Row, has_frames: bool) -> tuple[float, float, float]:
+def _costs(row: Row, has_frames: bool, memory_field: str | None) -> tuple[float, float, float]:
     """Runs that passed the check count as exact: over many steps, rounding alone drives their outputs apart."""
     time = 1 / row.speedup.ratio if row.speedup and row.speedup.ratio else 1.0
     # To a hundredth of a GiB, so that a few stray bytes put nothing on the frontier.
-    memory = round((row.entry.mean(lambda run: run.peak_memory_bytes) or 0) / 2**30, 2)
+    memory = round((row.entry.mean(attrgetter(memory_field)) or 0) / 2**30, 2) if memory_field else 0.0
     psnr_db, error = row.fidelity.worst(), row.fidelity.latent_error
     if has_frames and psnr_db is not None:
         error = 10 ** (-psnr_db / 20)

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import fmean, quantiles, stdev
 
 from runner.results.analysis.entry import Entry
 from runner.results.store.card_peaks import peak_tflops
 from runner.results.store.result import Result
+from runner.results.store.summarize import TIMED_PHASES
 from runner.results.text import number
 from vidbench.techniques import losses_of
 
 # NVML's power is an average over about a second, so a short window gives nonsense.
 _LEAST_ENERGY_WINDOW_S = 5
+_LEAST_UNSPLIT_S = 0.01
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,13 @@ FIGURES = (
 def known_figures(entries: list[Entry], figures: tuple[Figure, ...] = FIGURES) -> list[Figure]:
     """Those that at least one of the entries has."""
     return [figure for figure in figures if any(figure.value(entry) is not None for entry in entries)]
+
+
+def seconds_by_phase(entry: Entry) -> dict[str, float]:
+    """`unsplit` is the time of a command that it puts in no phase."""
+    seconds = {phase: entry.mean(attrgetter(f"{phase}_s")) or 0 for phase in TIMED_PHASES}
+    rest = (entry.mean(attrgetter("total_s")) or 0) - sum(seconds.values())
+    return seconds | {"unsplit": rest if entry.lead.asked.command and rest > _LEAST_UNSPLIT_S else 0}
 
 
 def error_by_step(entry: Entry) -> list[tuple[float, float]]:

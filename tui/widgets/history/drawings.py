@@ -8,6 +8,7 @@ from rich.text import Text
 
 from runner.events import STEP_PARTS
 from runner.results.analysis.comparison import Comparison
+from runner.results.analysis.figures import seconds_by_phase
 from runner.results.analysis.kernel_classes import CLASSES, ms_a_step
 from runner.results.reports.comparison_report import figure_table, headline_table, legend, overrides, remarks, verdicts
 from runner.results.reports.diagnosis_report import diagnosis_sections
@@ -17,7 +18,7 @@ from runner.results.reports.terminal import draw_section, draw_table, plain
 from runner.results.table import Table
 from runner.results.text import number
 
-_PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green")}
+_PHASES = {"encode": ("▒", "magenta"), "denoise": ("█", "cyan"), "decode": ("░", "green"), "unsplit": ("▓", "blue")}
 _KERNEL_CLASSES = dict(zip(CLASSES, [("█", "cyan"), ("▒", "magenta"), ("▓", "red"), ("░", "green")], strict=True))
 _PART_COLORS = ("cyan", "yellow", "magenta", "green", "blue", "red", "dim")
 _STEP_PARTS = dict(zip(STEP_PARTS, zip("█▚▒░▞▓·", _PART_COLORS, strict=True), strict=True))
@@ -53,10 +54,7 @@ def differences(comparison: Comparison, places: Sequence[int]) -> RenderableType
 
 
 def phase_bars(comparison: Comparison, width: int) -> RenderableType:
-    seconds = [
-        [entry.mean(lambda run: getattr(run, f"{phase}_s")) for phase in _PHASES]  # noqa: B023
-        for entry in comparison.entries
-    ]
+    seconds: list[list[float | None]] = [list(seconds_by_phase(entry).values()) for entry in comparison.entries]
     return _stacked_bars(comparison, seconds, _PHASES, "s", width)
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Collection
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from runner.events import STEP_PARTS
-from runner.results.analysis.comparison import Comparison, Row
-from runner.results.analysis.figures import error_by_step
+from runner.results.analysis.comparison import Comparison, Row, common_device_memory
+from runner.results.analysis.figures import error_by_step, seconds_by_phase
 from runner.results.analysis.scenes import scenes_of
 from runner.results.reports.profile_report import step_parts
 from runner.results.reports.report import Picture
@@ -28,6 +27,11 @@ _WIDTH_INCHES = 8
 _HIGHEST_DB = 60
 _STRIP_FRAMES = 4
 _LABEL_CHARACTERS = 40
+_MEMORY_LABELS = {
+    "peak_memory_bytes": "Peak memory",
+    "peak_footprint_bytes": "Footprint",
+    "peak_host_bytes": "Peak host memory",
+}
 # A dollar sign in a name is no formula.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
@@ -91,8 +95,10 @@ def _step_errors(comparison: Comparison, figure: Figure) -> bool:
 
 
 def _phases(comparison: Comparison, figure: Figure) -> bool:
-    rows = [row for row in comparison.rows if row.run.denoise_s]
-    seconds = {phase: [row.entry.mean(attrgetter(f"{phase}_s")) or 0 for row in rows] for phase in TIMED_PHASES}
+    rows = [row for row in comparison.rows if row.run.denoise_s or row.run.total_s]
+    of_rows = [seconds_by_phase(row.entry) for row in rows]
+    phases = [*TIMED_PHASES, *["unsplit"] * any(one["unsplit"] for one in of_rows)]
+    seconds = {phase: [one[phase] for one in of_rows] for phase in phases}
     return _stacked_bars(figure, rows, seconds, "s")
 
 
@@ -121,8 +127,10 @@ def _speed_against_memory(comparison: Comparison, figure: Figure) -> bool:
     if not ranked:
         return False
     ranked = [(row, 1.0) for row in comparison.baselines] + ranked
-    field = "peak_memory_bytes" if all(row.run.peak_memory_bytes for row, _ in ranked) else "peak_host_bytes"
-    axes = figure.add_subplot(xlabel=f"Peak {'host ' * ('host' in field)}memory, GiB", ylabel="Speed-up")
+    field = common_device_memory([row for row, _ in ranked]) or "peak_host_bytes"
+    if not all(getattr(row.run, field) for row, _ in ranked):
+        return False
+    axes = figure.add_subplot(xlabel=f"{_MEMORY_LABELS[field]}, GiB", ylabel="Speed-up")
     points = [
         axes.scatter(getattr(row.run, field) / 2**30, ratio, s=90, marker="*" if row in comparison.frontier else ".")
         for row, ratio in ranked
