@@ -54,8 +54,8 @@ def differences(comparison: Comparison, places: Sequence[int]) -> RenderableType
 
 
 def phase_bars(comparison: Comparison, width: int) -> RenderableType:
-    seconds: list[list[float | None]] = [list(seconds_by_phase(entry).values()) for entry in comparison.entries]
-    return _stacked_bars(comparison, seconds, _PHASES, "s", width)
+    of_entries = map(seconds_by_phase, comparison.entries)
+    return _stacked_bars(comparison, [[one[phase] for phase in _PHASES] for one in of_entries], _PHASES, "s", width)
 
 
 def kernels(comparison: Comparison, width: int) -> RenderableType:
