@@ -33,5 +33,6 @@ def _schedule(policy: str) -> dict[str, Any]:
 def _enable(pipeline: Pipeline, settings: dict[str, Any], quantizes: bool = False) -> None:
     cache_dit = importlib.import_module("cache_dit")
     cache_dit.set_compile_configs()
-    quantizing = cache_dit.QuantizeConfig() if quantizes else None
+    # Its default, a scale for each row, refuses Wan, whose time embedder stays in float32.
+    quantizing = cache_dit.QuantizeConfig(quant_type="float8_per_tensor") if quantizes else None
     cache_dit.enable_cache(pipeline, cache_config=cache_dit.DBCacheConfig(**settings), quantize_config=quantizing)
