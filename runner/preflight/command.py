@@ -28,7 +28,10 @@ _SETTINGS = (
     *("seed", "fps", "image", "dtype", "weights", "batch_size", "repeats"),
 )
 _SHELL_SYNTAX = re.compile(r"[|&;]{1,2}|\d?[<>]{1,2}(&\d)?")
-_LIBRARIES = ("torch", "diffusers", "transformers", "triton", "xfuser", "sglang", "lightx2v", "cache-dit")
+_LIBRARIES = (
+    *("torch", "diffusers", "transformers", "triton", "torchao", "xfuser", "sglang", "lightx2v", "cache-dit"),
+    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention"),
+)
 OUTPUT_FILE, TIMINGS_FILE = "output.mp4", "timings.json"
 
 

@@ -25,7 +25,7 @@ from vidbench.pipelines.this_process import (
 
 _PACKAGES = (
     *("vidbench", "transformers", "accelerate", "triton", "peft", "gguf", "torchvision", "cosmos_guardrail"),
-    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention", "cache-dit"),
+    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention", "cache-dit", "torchao"),
 )
 
 
