@@ -9,6 +9,7 @@ from runner.results.analysis.comparison import by_workload
 from runner.results.analysis.entry import into_entries
 from runner.results.analysis.kernel_classes import classify
 from runner.results.reports.comparison_report import comparison_report, remarks
+from runner.results.reports.profile_report import profile_sections
 from tests.support.journals import FAILED, compared, gain, stored_run, with_output
 
 LOSSY = events.Checked("lossy", "")
@@ -133,6 +134,14 @@ def test_unknown_memory_is_not_taken_for_none_and_the_footprint_stands_in(footpr
     assert [row.name for row in compared(stock, slower).frontier] == frontier
 
 
+def test_a_run_of_unknown_fidelity_takes_no_others_place_on_the_frontier():
+    def lossy(name, ms):
+        return stored_run(name=name, step_ms=[ms] * 3, extra=[LOSSY])
+
+    runs = stored_run(name="stock"), lossy("slower", 200), lossy("faster", 50), lossy("fastest", 25)
+    assert [row.name for row in compared(*runs).frontier] == ["faster", "fastest", "stock"]
+
+
 def test_an_fp8_run_has_no_share_of_the_16_bit_peak_and_shows_its_decoders_fidelity():
     checked = events.Checked("lossy", "", [events.Measure("decode", 0.001, 0.002, None)])
     comparison = compared(stored_run("wan_fp8", extra=[events.Observed({"flops_per_step": 10**14}), checked]))
@@ -147,6 +156,19 @@ def test_the_share_of_peak_follows_from_the_work_of_a_step():
     assert figure(comparison, "tflops", 0) == pytest.approx(420.1, abs=0.1)
     assert figure(comparison, "share_of_peak_percent", 0) == pytest.approx(42.5, abs=0.1)
     assert figure(comparison, "tflops") is None
+
+
+@pytest.mark.parametrize("setting", ["plugin", "attention_provider"])
+@pytest.mark.parametrize(
+    ("checking", "is_known"), [({}, True), ({"check_limit": 0.9}, False), ({"check": False}, False)]
+)
+def test_a_users_code_that_may_skip_work_is_not_credited_with_it(setting, checking, is_known):
+    parts = [events.Part("self-attention", 100, 4 * 10**13)]
+    work = [events.Observed({"flops_per_step": 4 * 10**13}), events.Profiled(0, "trace", 3, 300, [], parts)]
+    comparison = compared(stored_run(extra=work, **{setting: f"{__file__}:figure"}, **checking))
+    assert figure(comparison, "tflops", 0) == (pytest.approx(400) if is_known else None)
+    (profile, _) = profile_sections(comparison.rows[0].run)
+    assert ("40%" in profile.table.rows[0]) == is_known
 
 
 def test_scaling_is_against_the_one_gpu_run_with_the_same_techniques():

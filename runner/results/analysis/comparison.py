@@ -153,10 +153,12 @@ def _frontier(baseline: Row, others: list[Row]) -> list[Row]:
     has_frames = all(row.fidelity.psnr_db is not None for row in ranked)
     memory_field = common_device_memory([*ranked, baseline])
     costs = [(row, _costs(row, has_frames, memory_field)) for row in ([*ranked, baseline] if ranked else [])]
+    # Two unknown errors are not equal, so a run with one beats no other.
+    rivals = [theirs for _, theirs in costs if theirs[-1] < math.inf]
     return [
         row
         for row, ours in costs
-        if not any(theirs != ours and all(map(float.__le__, theirs, ours)) for _, theirs in costs)
+        if not any(theirs != ours and all(map(float.__le__, theirs, ours)) for theirs in rivals)
     ]
 
 

@@ -11,7 +11,7 @@ from runner.results.store.card_peaks import peak_tflops
 from runner.results.store.result import Result
 from runner.results.store.summarize import TIMED_PHASES
 from runner.results.text import number
-from vidbench.techniques import losses_of
+from vidbench.techniques import does_unknown_work, losses_of
 
 # NVML's power is an average over about a second, so a short window gives nonsense.
 _LEAST_ENERGY_WINDOW_S = 5
@@ -65,9 +65,9 @@ def _step_percentile(percent: int) -> Callable[[Entry], float | None]:
 
 
 def _tflops(run: Result) -> float | None:
-    """For each device. A cache skips an unknown part of the work."""
+    """For each device."""
     flops = run.facts.flops_per_step
-    if not flops or not run.denoise_s or any(loss.skips_steps for loss in losses_of(run.actual)):
+    if not flops or not run.denoise_s or does_unknown_work(run.actual):
         return None
     return float(flops * run.facts.steps / run.denoise_s / 1e12 / (len(run.cards) or 1))
 

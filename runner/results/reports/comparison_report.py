@@ -191,7 +191,7 @@ def _describe(row: Row, baseline: Row, title: str) -> str:
 
 def legend(comparison: Comparison) -> Iterator[str]:
     if comparison.frontier:
-        yield f"{_FRONTIER_MARK} No other run is as good in speed, memory and fidelity at once."
+        yield f"{_FRONTIER_MARK} No other run is known to be as good in speed, memory and fidelity at once."
     if any(row.speedup and row.speedup.interval for row in comparison.rows):
         counts = sorted({len(entry.runs) for entry in comparison.entries})
         if counts[0] > 1:

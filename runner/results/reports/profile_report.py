@@ -10,7 +10,7 @@ from runner.results.store.card_peaks import peak_tflops
 from runner.results.store.result import Result
 from runner.results.table import Table
 from runner.results.text import number
-from vidbench.techniques import losses_of
+from vidbench.techniques import does_unknown_work, losses_of
 
 
 def step_parts(run: Result) -> dict[str, float]:
@@ -27,7 +27,7 @@ def profile_sections(run: Result, prefix: str = "") -> Iterator[Section]:
     losses, card = losses_of(run.actual), run.cards[0] if run.cards else ""
     if profile.parts and run.step_ms:
         peak = None if any(loss.in_8_bits for loss in losses) else peak_tflops(card, run.facts.dtype)
-        sharers = 0 if any(loss.skips_steps for loss in losses) else run.world_size
+        sharers = 0 if does_unknown_work(run.actual) else run.world_size
         clock_ms, total_ms = fmean(run.step_ms[-1][-profile.steps :]), sum(part.ms for part in profile.parts)
         points = [f"The parts add up to {number(total_ms)} ms, and the traced steps took {number(clock_ms)} ms."]
         yield Section(f"{prefix}Where a step goes", _table(profile.parts, sharers, peak), points=points)
