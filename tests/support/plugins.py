@@ -42,6 +42,17 @@ def require_both_warmed(pipeline):
         transformer.register_forward_pre_hook(note)
 
 
+def require_solver_warmed(pipeline):
+    solve = torch.linalg.solve
+
+    def first_solve(*args):
+        torch.linalg.solve = solve
+        assert len(pipeline.scheduler.timesteps) == 2
+        return solve(*args)
+
+    torch.linalg.solve = first_solve
+
+
 def slow_rank_1(pipeline):
     if os.environ["RANK"] == "1":
         pipeline.transformer.blocks[1].register_forward_pre_hook(lambda *_: time.sleep(0.5))

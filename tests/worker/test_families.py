@@ -56,6 +56,7 @@ CASES = {
     **{f"{family}-diagnosis": {"scope": "attention"} for family in ("hunyuan", "ltx", "i2v", "cogvideox", "mochi")},
     "wan-from_image": {"image": "picture.png", "scope": "pipeline", "ulysses_degree": 2},
     "a14b-warmed": {"warmup_steps": 2, "check": False, "plugin": plugin("require_both_warmed")},
+    "wan-warmed": {"warmup_steps": 2, "check": False, "plugin": plugin("require_solver_warmed")},
     "hunyuan-unguided": {"guidance_scale": 1},
     "variant-only": {"scope": "pipeline", "vae_channels_last": True},
     "flf-made_up": {"weights": "random", "image": "", "last_image": ""},
@@ -102,6 +103,10 @@ def test_both_transformers_are_warmed_up_and_share_one_graph(outcomes):
     assert len(outcomes["a14b-warmed"].events(events.StepEnded)) == 2 + 3
     compiles = [event for event in outcomes["a14b-traced"].events(events.Compiled) if event.graphs]
     assert [event.phase for event in compiles] == ["warmup"]
+
+
+def test_unipcs_solver_is_first_used_in_the_warm_up(outcomes):
+    assert len(outcomes["wan-warmed"].events(events.StepEnded)) == 2 + 3
 
 
 @pytest.mark.parametrize("name", CACHES)

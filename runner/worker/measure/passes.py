@@ -55,6 +55,7 @@ class PipelinePasses:
                         raise
                     traceback.print_exc()
                     self._decode, self._decode_failure = False, str(error)
+                self._meet_the_solver()
             if self._decode_failure is not None:
                 self._release_decoder()
         yield
@@ -90,6 +91,12 @@ class PipelinePasses:
             begin_pass(self._pipeline)
             first.asking(Request(prompt, settings.seed)).run(self._pipeline, steps)
             self._timeline.show_life()
+
+    def _meet_the_solver(self) -> None:
+        """UniPC first solves a linear system in its third step, which a short warm-up never reaches."""
+        if hasattr(getattr(self._pipeline, "scheduler", None), "multistep_uni_c_bh_update"):
+            identity = torch.eye(2, device=self._timeline.device.torch)
+            torch.linalg.solve(identity, identity[0])
 
     def _release_decoder(self) -> None:
         """What an aborted decode has left on the device would count as denoising's memory."""
