@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vidbench.discovery import classes_in
-from vidbench.settings.declaring import is_function
 from vidbench.techniques.base import Loss, Technique
 
 if TYPE_CHECKING:
@@ -28,6 +27,5 @@ def losses_of(settings: Settings, model: Model | None = None) -> list[Loss]:
 
 def does_unknown_work(settings: Settings) -> bool:
     """A cache skips an unknown part of stock's work. So may a user's code, unless the check holds it to be exact."""
-    has_user_code = is_function(settings.plugin) or is_function(settings.attention_provider)
     is_held_exact = settings.check and not settings.check_limit
-    return (has_user_code and not is_held_exact) or any(loss.skips_steps for loss in losses_of(settings))
+    return (settings.has_own_code and not is_held_exact) or any(loss.skips_steps for loss in losses_of(settings))
