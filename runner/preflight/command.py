@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.preflight.interpreter import Interpreter
 from runner.preflight.machine import Machine
+from vidbench.attention.choice import KERNEL_PACKAGES
 from vidbench.errors import Refusal, nearest
 from vidbench.settings.declaring import as_text
 from vidbench.settings.schema import Settings
@@ -30,7 +31,7 @@ _SETTINGS = (
 _SHELL_SYNTAX = re.compile(r"[|&;]{1,2}|\d?[<>]{1,2}(&\d)?")
 _LIBRARIES = (
     *("torch", "diffusers", "transformers", "triton", "torchao", "xfuser", "sglang", "lightx2v", "cache-dit"),
-    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention"),
+    *KERNEL_PACKAGES,
 )
 OUTPUT_FILE, TIMINGS_FILE = "output.mp4", "timings.json"
 

@@ -13,7 +13,7 @@ import torch
 
 from runner.preflight.machine import Machine
 from runner.worker.origins import find_origins
-from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS
+from vidbench.attention.choice import HUB_FA3, KERNEL_FUNCTIONS, KERNEL_PACKAGES
 from vidbench.pipelines.this_process import (
     describe_gpus,
     first_line,
@@ -25,7 +25,7 @@ from vidbench.pipelines.this_process import (
 
 _PACKAGES = (
     *("vidbench", "transformers", "accelerate", "triton", "peft", "gguf", "torchvision", "cosmos_guardrail"),
-    *("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention", "cache-dit", "torchao"),
+    *(*KERNEL_PACKAGES, "cache-dit", "torchao"),
 )
 
 

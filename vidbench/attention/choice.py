@@ -7,6 +7,8 @@ from vidbench.errors import Refusal
 from vidbench.settings.hardware import Gpu, Hardware
 
 HUB_FA3 = "kernels-community/flash-attn3"
+# As pip names them.
+KERNEL_PACKAGES = ("flash-attn", "flash-attn-3", "fa3-fwd", "flash-attn-4", "sageattention")
 _HALF = ("bfloat16", "float16")
 _FA3 = ("flash_attn_interface", "fa3_fwd_interface", HUB_FA3)
 _BUILD_FA3 = "run `python setup.py install` in the hopper folder of Dao-AILab/flash-attention"
