@@ -63,6 +63,22 @@ def test_many_runs_are_tabled_a_few_at_a_time_beside_the_baseline():
     assert [table.rows for table in tables] == [[["seed", *"01234"]], [["seed", *"0567"]]]
 
 
+def test_each_part_lists_only_what_differs_among_its_own_runs():
+    runs = [stored_run(name=f"run{at}", seed=at, fuse_qkv=at == 1, fuse_gelu=at == 7) for at in range(8)]
+    parts = [one.table for one in comparison_report(compared(*runs)).sections if one.title.startswith("What differs")]
+    assert [[row[0] for row in part.rows] for part in parts] == [["seed", "fuse_qkv"], ["seed", "fuse_gelu"]]
+
+
+@pytest.mark.parametrize(
+    ("steps", "mean"),
+    [([1420] * 10 + [70] * 20, "520"), ([1670] * 18 + [480] * 12, "1,194"), ([1130] * 6 + [750] * 24, None)],
+)
+def test_a_median_step_far_from_the_mean_is_remarked_on(steps, mean):
+    lines = remarks(compared(stored_run(), replace(stored_run(name="cached"), step_ms=[steps])))
+    expected = [f"cached has uneven steps, so go by their mean of {mean} ms, not the median."] if mean else []
+    assert [line for line in lines if "uneven" in line] == expected
+
+
 def test_a_setting_that_the_tiny_size_replaced_is_shown_as_replaced():
     table = compared(stored_run(size="tiny"), stored_run(size="tiny", fuse_gelu=True)).differences()
     assert table.rows == [["fuse_gelu", "false", "true → false"]]

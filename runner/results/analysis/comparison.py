@@ -100,7 +100,11 @@ class Comparison:
 
     def differences(self) -> Table:
         """Only the settings and the parts of the environment that are not the same in every run."""
-        return Table(["", *self.names], differing_facts([row.run for row in self.rows]))
+        return differences_among(self.rows)
+
+
+def differences_among(rows: list[Row]) -> Table:
+    return Table(["", *(row.name for row in rows)], differing_facts([row.run for row in rows]))
 
 
 def by_workload(entries: list[Entry]) -> list[Comparison]:

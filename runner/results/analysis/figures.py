@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from statistics import fmean, quantiles, stdev
+from statistics import fmean, median, quantiles, stdev
 
 from runner.results.analysis.entry import Entry
 from runner.results.store.card_peaks import peak_tflops
@@ -52,6 +52,14 @@ def _totals(entry: Entry) -> list[float]:
 
 def _steps(entry: Entry) -> list[float]:
     return [ms for run in entry.runs for repeat in run.step_ms for ms in repeat]
+
+
+def mean_of_uneven_steps(entry: Entry) -> float | None:
+    """Only where the median step would mislead, as it does under a step cache."""
+    if not (steps := _steps(entry)):
+        return None
+    low, high = sorted([fmean(steps), median(steps)])
+    return fmean(steps) if high > _UNEVEN * low else None
 
 
 def _statistic(
@@ -130,6 +138,7 @@ def _compile_seconds(cache: str) -> Callable[[Result], float | None]:
     return lambda run: run.compile_s if (run.facts.compile_cache or "cold") == cache else None
 
 
+_UNEVEN = 1.25
 _GIB = 2**30
 
 FIGURES = (

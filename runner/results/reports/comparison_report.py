@@ -1,11 +1,11 @@
 """A comparison in words and tables: the verdict first."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from runner.results.analysis.comparison import Comparison, Row
+from runner.results.analysis.comparison import Comparison, Row, differences_among
 from runner.results.analysis.entry import changed_code
-from runner.results.analysis.figures import Figure
+from runner.results.analysis.figures import Figure, mean_of_uneven_steps
 from runner.results.analysis.gate import describe, rule
 from runner.results.analysis.uncertainty import CONFIDENCE
 from runner.results.reports.audit_report import audit_table
@@ -16,6 +16,7 @@ from runner.results.reports.quality_report import describe_quality, quality_sect
 from runner.results.reports.report import Picture, Report, Section
 from runner.results.reports.usage import usage_section
 from runner.results.table import Table
+from runner.results.text import number
 
 _RUNS_BESIDE_THE_BASELINE = 4
 _FRONTIER_MARK = "★"
@@ -35,12 +36,12 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
     sections = [
         Section("", headline_table(comparison), points=list(legend(comparison))),
         quality_section(comparison),
-        *_in_parts("What differs", comparison.differences()),
+        *_in_parts("What differs", comparison.rows, differences_among),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
         *changed_parts(comparison),
         *(section for row in comparison.rows for section in profile_sections(row.run, f"{row.name}: ")),
-        *_in_parts("More figures", figure_table(comparison, details)),
+        *_in_parts("More figures", comparison.rows, lambda rows: _figures_of(rows, details)),
         *(
             Section(f"{row.name}: error in each audited step", audit_table(row.run.check))
             for row in comparison.rows
@@ -62,17 +63,16 @@ def _versions(comparison: Comparison) -> Section:
     return Section("Versions", points=[f"{', '.join(who)}: " * (len(names) > 1) + text for text, who in names.items()])
 
 
-def _in_parts(title: str, table: Table) -> list[Section]:
+def _in_parts(title: str, rows: list[Row], table_of: Callable[[list[Row]], Table]) -> list[Section]:
     """A table with a column for each run is unreadable once there are many. Each part repeats the baseline."""
-    others = range(2, len(table.header))
+    baseline, *others = rows
     if len(others) <= _RUNS_BESIDE_THE_BASELINE + 1:
-        return [Section(title, table)]
+        return [Section(title, table_of(rows))]
     parts = [
         others[start : start + _RUNS_BESIDE_THE_BASELINE] for start in range(0, len(others), _RUNS_BESIDE_THE_BASELINE)
     ]
     return [
-        Section(f"{title}, {index} of {len(parts)}", table.columns([0, 1, *part]))
-        for index, part in enumerate(parts, 1)
+        Section(f"{title}, {index} of {len(parts)}", table_of([baseline, *part])) for index, part in enumerate(parts, 1)
     ]
 
 
@@ -145,7 +145,12 @@ def headline_table(comparison: Comparison) -> Table:
 
 
 def figure_table(comparison: Comparison, figures: list[Figure]) -> Table:
-    return Table(["", *comparison.names], [[one.heading, *map(one.text, comparison.entries)] for one in figures])
+    return _figures_of(comparison.rows, figures)
+
+
+def _figures_of(rows: list[Row], figures: list[Figure]) -> Table:
+    values = [[one.heading, *(one.text(row.entry) for row in rows)] for one in figures]
+    return Table(["", *(row.name for row in rows)], values)
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -159,6 +164,8 @@ def remarks(comparison: Comparison) -> list[str]:
         if outdated := row.entry.outdated:
             changed = ", ".join(changed_code(outdated[-1], run))
             lines.append(f"{row.name} leaves out {len(outdated)} of its rounds, from before a change in {changed}.")
+        if mean_ms := mean_of_uneven_steps(row.entry):
+            lines.append(f"{row.name} has uneven steps, so go by their mean of {number(mean_ms)} ms, not the median.")
         if run.note:
             lines.append(f"{row.name}, note: {run.note}")
         if run.projection:

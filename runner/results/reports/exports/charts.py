@@ -65,6 +65,11 @@ def _label(row: Row) -> str:
     return printable(row.name)[:_LABEL_CHARACTERS] + ("" if row.run.status == "ok" else f" ({row.run.status})")
 
 
+def _color(comparison: Comparison, row: Row) -> str:
+    """The same in every chart, though some leave runs out."""
+    return f"C{comparison.names.index(row.name)}"
+
+
 def _legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
@@ -74,7 +79,7 @@ def _step_times(comparison: Comparison, figure: Figure) -> bool:
     axes, lines = figure.add_subplot(xlabel="Timed step, all repeats end to end", ylabel="ms"), []
     for row in rows:
         steps = [ms for run in row.entry.runs for repeat in run.step_ms for ms in repeat]
-        lines += axes.plot(range(1, len(steps) + 1), steps, marker=".")
+        lines += axes.plot(range(1, len(steps) + 1), steps, marker=".", color=_color(comparison, row))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _legend(axes, lines, list(map(_label, rows)))
@@ -84,9 +89,9 @@ def _step_times(comparison: Comparison, figure: Figure) -> bool:
 def _step_errors(comparison: Comparison, figure: Figure) -> bool:
     """As points, because nothing is known of the steps between them."""
     axes, lines, labels = figure.add_subplot(xlabel="Step", ylabel="Relative error"), [], []
-    for place, row in enumerate(comparison.rows):
+    for row in comparison.rows:
         if points := error_by_step(row.entry):
-            lines += axes.plot(*zip(*points, strict=True), "o", color=f"C{place}", clip_on=False)
+            lines += axes.plot(*zip(*points, strict=True), "o", color=_color(comparison, row), clip_on=False)
             labels.append(_label(row))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -131,10 +136,10 @@ def _speed_against_memory(comparison: Comparison, figure: Figure) -> bool:
     if not all(getattr(row.run, field) for row, _ in ranked):
         return False
     axes = figure.add_subplot(xlabel=f"{_MEMORY_LABELS[field]}, GiB", ylabel="Speed-up")
-    points = [
-        axes.scatter(getattr(row.run, field) / 2**30, ratio, s=90, marker="*" if row in comparison.frontier else ".")
-        for row, ratio in ranked
-    ]
+    points = []
+    for row, ratio in ranked:
+        gib, marker = getattr(row.run, field) / 2**30, "*" if row in comparison.frontier else "."
+        points.append(axes.scatter(gib, ratio, s=90, marker=marker, color=_color(comparison, row)))
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.1), ylim=(0, axes.get_ylim()[1] * 1.1))
     _legend(axes, points, [_label(row) for row, _ in ranked])
     return True
@@ -156,7 +161,7 @@ def _speed_against_quality(comparison: Comparison, figure: Figure) -> bool:
             continue
         points.insert(0, (baseline, 1.0, _HIGHEST_DB))
         for row, ratio, db in points:
-            handles.append(axes.scatter(ratio, db, s=50, color=f"C{comparison.names.index(row.name)}", zorder=3))
+            handles.append(axes.scatter(ratio, db, s=50, color=_color(comparison, row), zorder=3))
             labels.append(_label(row))
         lines = {"frontier": axes.plot(*zip(*unbeaten([one[1:] for one in points]), strict=True), color="0.6")[0]}
         if (sticks := baseline.yardsticks) and sticks.other_seed.psnr_db is not None:
