@@ -20,6 +20,7 @@ from runner.preflight.suites import load_suite
 from runner.results.analysis.entry import changed_code
 from runner.results.analysis.figures import seconds_by_phase
 from runner.results.reports.exports.formats import FORMATS
+from runner.results.reports.run_report import run_report
 from runner.results.store.folders import open_run
 from runner.supervisor.run import supervise
 from tests.support.checkpoints import WORKLOAD, plain_diffusers
@@ -169,6 +170,10 @@ def test_energy_is_of_the_time_that_was_measured_and_the_footprint_is_what_the_c
     result = stored_run(step_ms=[1], command="python gen.py", extra=[events.Observed({"timed_by": timed_by}), *extra])
     [record] = json.loads(FORMATS["json"](compared(result)))["rows"]
     assert (record["energy_j"], record["footprint_gib"]) == (joules, 30)
+    [gpus] = [section for section in run_report(result).sections if section.title.startswith("GPUs")]
+    assert ("loading included" in gpus.title, result.gpus[0].mean_power_w) == (
+        (False, 700) if timed_by == "measure" else (True, 400)
+    )
 
 
 def test_a_video_of_another_shape_fails_the_run(run):

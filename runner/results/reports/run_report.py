@@ -37,7 +37,7 @@ def run_report(result: Result) -> Report:
         *diagnosis_sections(result),
         Section("", Table(["Figure", "Value"], figures)),
         Section("Audited steps", audit_table(result.check)),
-        Section("GPUs, during the timed repeats", _gpu_table(result)),
+        Section(f"GPUs, {_sampled_span(result)}", _gpu_table(result)),
         Section("Recompiles", points=_incident_lines(result.recompiles)),
         Section("Graph breaks", points=_incident_lines(result.graph_breaks)),
         *profile_sections(result),
@@ -68,6 +68,11 @@ def _link(result: Result) -> str:
         return f", over {facts.backend}" if facts.backend else ""
     details = [f"NCCL {facts.nccl_version or ''}".strip(), facts.nccl_transport]
     return f", over {' by '.join(filter(None, details))}"
+
+
+def _sampled_span(result: Result) -> str:
+    is_whole_program = result.asked.command and result.facts.timed_by != "measure"
+    return "during the whole program, loading included" if is_whole_program else "during the timed repeats"
 
 
 def _code_lines(result: Result) -> list[str]:
