@@ -81,7 +81,7 @@ class PhaseRecord(msgspec.Struct, frozen=True):
 
 
 class GpuRecord(msgspec.Struct, frozen=True):
-    """One card over the timed repeats, or over a whole command that does not mark them. The journal has every sample."""
+    """One card over the timed repeats, or all of a command without `measure`. The journal has every sample."""
 
     gpu: int
     samples: int
