@@ -69,6 +69,13 @@ def test_each_part_lists_only_what_differs_among_its_own_runs():
     assert [[row[0] for row in part.rows] for part in parts] == [["seed", "fuse_qkv"], ["seed", "fuse_gelu"]]
 
 
+def test_a_setting_that_differs_only_between_parts_is_listed_beside_a_command():
+    runs = [stored_run(name=f"run{at}", seed=at, fuse_qkv=at < 4) for at in range(7)]
+    report = comparison_report(compared(stored_run(command="python gen.py"), *runs))
+    rows = [row for one in report.sections if one.title.startswith("What differs") for row in one.table.rows]
+    assert [row[1:] for row in rows if row[0] == "fuse_qkv"] == [["–", *["true"] * 4], ["–", *["false"] * 3]]
+
+
 @pytest.mark.parametrize(
     ("steps", "mean"),
     [([1420] * 10 + [70] * 20, "520"), ([1670] * 18 + [480] * 12, "1,194"), ([1130] * 6 + [750] * 24, None)],

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -98,13 +99,10 @@ class Comparison:
         """The ranked rows that no other one beats or equals in speed, memory and fidelity at once."""
         return [row for baseline in self.baselines for row in _frontier(baseline, self.held_against(baseline))]
 
-    def differences(self) -> Table:
+    def differences(self, places: Sequence[int] = ()) -> Table:
         """Only the settings and the parts of the environment that are not the same in every run."""
-        return differences_among(self.rows)
-
-
-def differences_among(rows: list[Row]) -> Table:
-    return Table(["", *(row.name for row in rows)], differing_facts([row.run for row in rows]))
+        names = [self.names[at] for at in places] or self.names
+        return Table(["", *names], differing_facts([row.run for row in self.rows], places))
 
 
 def by_workload(entries: list[Entry]) -> list[Comparison]:

@@ -1,6 +1,6 @@
 """Which settings and parts of the environment set runs apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -12,14 +12,19 @@ from vidbench.settings.schema import DEFAULTS
 _UNKNOWN_OF_A_COMMAND = (*UNUSED_BY_A_COMMAND, "check", "warmup_steps")
 
 
-def differing_facts(runs: list[Result]) -> list[list[str]]:
-    """Each row is a name and its value in each run. What is not known of a command makes no difference."""
+def differing_facts(runs: list[Result], places: Sequence[int] = ()) -> list[list[str]]:
+    """Each row is a name and its value in each run. What is not known of a command makes no difference.
+
+    `places` picks some of the runs, and the rows in which one of those differs from the first.
+    """
+    places = places or range(len(runs))
     facts, rows = [dict(_facts(run)) for run in runs], []
     for name in dict.fromkeys(name for of_run in facts for name in of_run):
         values = [value_text(of_run.get(name)) for of_run in facts]
         is_known = [name in of_run or not run.asked.command for run, of_run in zip(runs, facts, strict=True)]
-        if len(set(compress(values, is_known))) > 1:
-            rows.append([name, *values])
+        stands_out = any(is_known[at] and values[at] != values[places[0]] for at in places)
+        if stands_out and len(set(compress(values, is_known))) > 1:
+            rows.append([name, *(values[at] for at in places)])
     return rows
 
 

@@ -1,9 +1,9 @@
 """A comparison in words and tables: the verdict first."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from runner.results.analysis.comparison import Comparison, Row, differences_among
+from runner.results.analysis.comparison import Comparison, Row
 from runner.results.analysis.entry import changed_code
 from runner.results.analysis.figures import Figure, mean_of_uneven_steps
 from runner.results.analysis.gate import describe, rule
@@ -32,16 +32,17 @@ def comparison_report(comparison: Comparison, pictures: Sequence[Picture] = ()) 
         lead.append("shapes is a small model for demonstration: its figures say nothing about large models.")
     if any("tiny" in row.run.labels for row in comparison.rows):
         lead.append("Tiny runs use a miniature model: their figures say nothing about the real one.")
-    details = [figure for figure in comparison.figures if not figure.headline]
+    details = figure_table(comparison, [figure for figure in comparison.figures if not figure.headline])
+    parts = _parts(len(comparison.rows))
     sections = [
         Section("", headline_table(comparison), points=list(legend(comparison))),
         quality_section(comparison),
-        *_in_parts("What differs", comparison.rows, differences_among),
+        *_numbered("What differs", [comparison.differences(part) for part in parts]),
         Section("Read with care", points=remarks(comparison)),
         *(section for row in comparison.rows for section in diagnosis_sections(row.run, f"{row.name}: ")),
         *changed_parts(comparison),
         *(section for row in comparison.rows for section in profile_sections(row.run, f"{row.name}: ")),
-        *_in_parts("More figures", comparison.rows, lambda rows: _figures_of(rows, details)),
+        *_numbered("More figures", [details.columns([0, *(1 + at for at in part)]) for part in parts]),
         *(
             Section(f"{row.name}: error in each audited step", audit_table(row.run.check))
             for row in comparison.rows
@@ -63,17 +64,18 @@ def _versions(comparison: Comparison) -> Section:
     return Section("Versions", points=[f"{', '.join(who)}: " * (len(names) > 1) + text for text, who in names.items()])
 
 
-def _in_parts(title: str, rows: list[Row], table_of: Callable[[list[Row]], Table]) -> list[Section]:
+def _parts(runs: int) -> list[list[int]]:
     """A table with a column for each run is unreadable once there are many. Each part repeats the baseline."""
-    baseline, *others = rows
-    if len(others) <= _RUNS_BESIDE_THE_BASELINE + 1:
-        return [Section(title, table_of(rows))]
-    parts = [
-        others[start : start + _RUNS_BESIDE_THE_BASELINE] for start in range(0, len(others), _RUNS_BESIDE_THE_BASELINE)
-    ]
-    return [
-        Section(f"{title}, {index} of {len(parts)}", table_of([baseline, *part])) for index, part in enumerate(parts, 1)
-    ]
+    others, size = range(1, runs), _RUNS_BESIDE_THE_BASELINE
+    if len(others) <= size + 1:
+        return [[0, *others]]
+    return [[0, *others[start : start + size]] for start in range(0, len(others), size)]
+
+
+def _numbered(title: str, tables: list[Table]) -> list[Section]:
+    if len(tables) == 1:
+        return [Section(title, tables[0])]
+    return [Section(f"{title}, {index} of {len(tables)}", table) for index, table in enumerate(tables, 1)]
 
 
 def _diagnoses_report(comparison: Comparison) -> Report:
@@ -145,12 +147,7 @@ def headline_table(comparison: Comparison) -> Table:
 
 
 def figure_table(comparison: Comparison, figures: list[Figure]) -> Table:
-    return _figures_of(comparison.rows, figures)
-
-
-def _figures_of(rows: list[Row], figures: list[Figure]) -> Table:
-    values = [[one.heading, *(one.text(row.entry) for row in rows)] for one in figures]
-    return Table(["", *(row.name for row in rows)], values)
+    return Table(["", *comparison.names], [[one.heading, *map(one.text, comparison.entries)] for one in figures])
 
 
 def remarks(comparison: Comparison) -> list[str]:
