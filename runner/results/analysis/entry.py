@@ -34,6 +34,10 @@ class Entry:
     def had_neighbour(self) -> bool:
         return any(run.had_neighbour for run in self.runs)
 
+    def timed_steps(self) -> list[float]:
+        """In ms, with all rounds and repeats end to end."""
+        return [ms for run in self.runs for repeat in run.step_ms for ms in repeat]
+
     @property
     def cards(self) -> set[str]:
         return {uuid for run in self.runs for uuid in run.gpu_uuids.values()}

@@ -15,6 +15,7 @@ from vidbench.techniques import does_unknown_work, losses_of
 
 # NVML's power is an average over about a second, so a short window gives nonsense.
 _LEAST_ENERGY_WINDOW_S = 5
+_UNEVEN = 1.25
 _LEAST_UNSPLIT_S = 0.01
 
 
@@ -50,13 +51,9 @@ def _totals(entry: Entry) -> list[float]:
     return [seconds for run in entry.runs for seconds in run.repeat_s["total"]]
 
 
-def _steps(entry: Entry) -> list[float]:
-    return [ms for run in entry.runs for repeat in run.step_ms for ms in repeat]
-
-
 def mean_of_uneven_steps(entry: Entry) -> float | None:
     """Only where the median step would mislead, as it does under a step cache."""
-    if not (steps := _steps(entry)):
+    if not (steps := entry.timed_steps()):
         return None
     low, high = sorted([fmean(steps), median(steps)])
     return fmean(steps) if high > _UNEVEN * low else None
@@ -69,7 +66,7 @@ def _statistic(
 
 
 def _step_percentile(percent: int) -> Callable[[Entry], float | None]:
-    return _statistic(_steps, lambda steps: quantiles(steps, n=100, method="inclusive")[percent - 1])
+    return _statistic(Entry.timed_steps, lambda steps: quantiles(steps, n=100, method="inclusive")[percent - 1])
 
 
 def _tflops(run: Result) -> float | None:
@@ -138,7 +135,6 @@ def _compile_seconds(cache: str) -> Callable[[Result], float | None]:
     return lambda run: run.compile_s if (run.facts.compile_cache or "cold") == cache else None
 
 
-_UNEVEN = 1.25
 _GIB = 2**30
 
 FIGURES = (
@@ -153,8 +149,8 @@ FIGURES = (
     Figure("median_step_ms", "Median step", "ms", lambda run: run.median_step_ms, headline=True),
     Figure("projected_least_step_ms", "Projected step, most overlap", "ms", _projected_ms(0), headline=True),
     Figure("projected_most_step_ms", "Projected step, no overlap", "ms", _projected_ms(1), headline=True),
-    Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(_steps, fmean)),
-    Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(_steps, stdev)),
+    Figure("mean_step_ms", "Mean step", "ms", of_entry=_statistic(Entry.timed_steps, fmean)),
+    Figure("step_deviation_ms", "Step deviation", "ms", of_entry=_statistic(Entry.timed_steps, stdev)),
     Figure("step_p5_ms", "Step, 5th percentile", "ms", of_entry=_step_percentile(5)),
     Figure("step_p95_ms", "Step, 95th percentile", "ms", of_entry=_step_percentile(95)),
     Figure("peak_memory_gib", "Peak memory", "GiB", lambda run: _scaled(run.peak_memory_bytes, _GIB), headline=True),

@@ -78,7 +78,7 @@ def _step_times(comparison: Comparison, figure: Figure) -> bool:
     rows = [row for row in comparison.rows if row.run.step_ms]
     axes, lines = figure.add_subplot(xlabel="Timed step, all repeats end to end", ylabel="ms"), []
     for row in rows:
-        steps = [ms for run in row.entry.runs for repeat in run.step_ms for ms in repeat]
+        steps = row.entry.timed_steps()
         lines += axes.plot(range(1, len(steps) + 1), steps, marker=".", color=_color(comparison, row))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
