@@ -30,7 +30,7 @@ def launches(capability):
     def states(*shape):
         return torch.zeros(shape, dtype=torch.bfloat16)
 
-    heads, rows = states(1, 4096, 2, 128), states(16, 256).half()
+    heads, video = states(1, 4096, 2, 128), states(1, 4, 4, 4, 256).half()
     blocks = into_blocks(VideoLayout(4, 32, 32, False), 4096, 0.25, heads.device)
     yield "sparse", partial(sparse_attention.attend, heads, heads, heads, blocks, True, False)
     angles = torch.zeros(1, 16, 1, 128)
@@ -38,7 +38,9 @@ def launches(capability):
         "norm",
         partial(norm_rotate.norm_rotate, states(1, 16, 24, 128), states(3072), None, 1e-6, False, angles, angles),
     )
-    yield "decoder", lambda: (decoder.norm_silu(rows, rows[0], rows[0], rows), decoder.add_biased(rows, rows[0], rows))
+    yield "decoder", partial(decoder.norm_silu, video, video[0, 0, 0, 0], video[:, :2], torch.eye(6))
+    yield "decoder", partial(decoder.mix, video.unbind(1), torch.eye(4), video, video[0, 0, 0, 0], video)
+    yield "decoder", partial(decoder.add_shortcut, video, video[0, 0, 0, 0], video[:, :2, :2, :2], 2)
     if capability >= 89:
         yield "FP8", partial(gelu_quantize.gelu_quantize, states(16, 14336))
     if capability == 90:

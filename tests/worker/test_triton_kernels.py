@@ -76,5 +76,5 @@ def test_the_fused_decoder_gives_the_stock_frames(model_id):
             parameter += torch.randn_like(parameter) / 4
     fused = copy.deepcopy(stock)
     change_decoder(fused, vae_fuse=True)
-    latents = torch.randn(1, stock.config.z_dim, 4, 2, 3, device=DEVICE)
+    latents = torch.randn(2, stock.config.z_dim, 4, 2, 3, device=DEVICE)
     torch.testing.assert_close(fused.to(DEVICE).decode(latents)[0], stock.decode(latents)[0], atol=1e-5, rtol=1e-4)

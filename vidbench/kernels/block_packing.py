@@ -34,8 +34,7 @@ def pack(states: Tensor, order: Tensor, into: Tiles, centre: Tensor | None = Non
     _pack_blocks[heads, len(order) // size, batch](
         *(states, order, centre, *into, means, *states.stride()),
         *(size, head_size, PARTS, LARGEST if into.values.dtype == FP8 else 0, LEAST_PEAK, transposed),
-        num_warps=8,
-        maxnreg=128,  # So that two programs share a multiprocessor.
+        num_warps=PARTS,  # With more, a mean is summed across warps, which takes as long as all the rest.
     )
     return means
 
