@@ -4,8 +4,6 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from PIL import Image
-
 from runner.preflight.machine import Machine
 from runner.preflight.planning import preflight
 from runner.preflight.resolve import resolve
@@ -64,6 +62,8 @@ def machine_with(card: Gpu, count: int) -> Machine:
 
 def _any_picture() -> str:
     if not (path := home() / "cache" / "blank.png").exists():
+        from PIL import Image  # Late, because every command imports this file.
+
         Image.new("RGB", (64, 64)).save(content := io.BytesIO(), "PNG")
         write_atomically(path, content.getvalue())
     return str(path)
@@ -102,7 +102,10 @@ class Fitter:
 
     def _until_it_fits(self, changes: list[Change]) -> Fitting | None:
         best, taken = self.as_given, list[Values]()
-        for values, phases in changes:
+        for place, (values, phases) in enumerate(changes):
+            # Each try may cost a trace of some seconds.
+            if best.excess.keys() - {phase for _, later in changes[place:] for phase in later}:
+                return None
             tried = self._try([*taken, values]) if phases & best.excess.keys() else None
             if tried and sum(tried.excess.values()) < sum(best.excess.values()):
                 best, taken = tried, [*taken, values]

@@ -42,17 +42,21 @@ def check_room(settings: Settings, model: Model, gpus: tuple[Gpu, ...], machine:
 
 
 def _check_host(settings: Settings, model: Model, room: int | None, machine: Machine) -> None:
-    needed, ranks = weight_bytes_on_host(settings, model, room), ranks_on_this_node(settings, machine)
-    if machine.host_bytes is None or needed * ranks <= machine.host_bytes:
+    ranks, limit = ranks_on_this_node(settings, machine), machine.host_bytes
+    needed = [weight_bytes_on_host(settings, model, room, count) for count in range(1, ranks + 1)]
+    if limit is None or needed[-1] <= limit:
         return
-    drawn = weight_bytes_on_host(replace(settings, weights="random"), model, room)
+    fitting = sum(size <= limit for size in needed)
     ways = {
-        f"at most {counted(machine.host_bytes // needed, 'rank')} a node": needed <= machine.host_bytes,
-        "--weights random": drawn * ranks <= machine.host_bytes,
+        f"at most {counted(fitting, 'rank')} a node": fitting > 0,
+        "--weights random": weight_bytes_on_host(replace(settings, weights="random"), model, room, ranks) <= limit,
+        "--no-check": weight_bytes_on_host(replace(settings, check=False), model, room, ranks) <= limit,
         "more memory": True,
     }
+    taken = f"{size_text(needed[-1])} of host memory"
+    if ranks > 1:
+        taken += f" for {ranks} ranks"
     raise Refusal(
-        f"The weights of {model.title} take {size_text(needed)} of host memory"
-        f"{f' on each of {ranks} ranks' if ranks > 1 else ''}, and this job may use {size_text(machine.host_bytes)}. "
+        f"The weights of {model.title} take {taken}, and this job may use {size_text(limit)}. "
         f"They would fit with {' or '.join(way for way, helps in ways.items() if helps)}."
     )

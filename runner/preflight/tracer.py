@@ -85,15 +85,14 @@ def _to_trace(settings: Settings, model: Model) -> Settings:
 
 def _answer(question: bytes, interpreter: Interpreter) -> bytes:
     """Empty if the process has ended meanwhile."""
-    if interpreter not in _tracers:
-        _tracers[interpreter] = subprocess.Popen(
-            [interpreter.executable, "-m", "runner.worker.sizing"],
-            env=interpreter.variables() | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-    tracer, answer = _tracers.pop(interpreter), b""
+    tracer = _tracers.pop(interpreter, None) or subprocess.Popen(
+        [interpreter.executable, "-m", "runner.worker.sizing"],
+        env=interpreter.variables() | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    answer = b""
     assert tracer.stdin and tracer.stdout
     try:
         with suppress(BrokenPipeError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from runner.preflight.interpreter import Interpreter
+from runner.preflight.recipes import loras_of
 from runner.preflight.tracer import Traced, Weights, ask_tracer
 from vidbench.errors import Refusal
 from vidbench.pipelines.parts import DENOISERS, is_encoder
@@ -19,7 +20,7 @@ _CONTEXT_BYTES, _NCCL_BYTES = int(0.85 * 2**30), 2 * 2**30
 # The least that a CUDA context takes on any card.
 _LEAST_CONTEXT_BYTES = 2**28
 # The allocator reserves this much for each byte of activations, unless the card is full.
-_RESERVED = 1.35
+_RESERVED = 1.5
 # No trace has been this far above what was measured.
 _CERTAIN_SHARE = 0.6
 # An encoder that is fetched by the block has its embedding and one block on the card.
@@ -104,7 +105,29 @@ def loads_on_the_host(settings: Settings, model: Model, room_bytes: int | None) 
     return room_bytes is not None and as_loaded.footprint_bytes > room_bytes
 
 
-def weight_bytes_on_host(settings: Settings, model: Model, room_bytes: int | None) -> int:
+def reads_by_the_block(settings: Settings) -> bool:
+    """Whether a rank shards each block before it reads the next. LoRAs and single files need the whole model."""
+    is_a_plain_folder = settings.weights == "pretrained" and not settings.transformer_files and not loras_of(settings)
+    return settings.shard_weights and is_a_plain_folder
+
+
+def first_rank_runs_stock(settings: Settings) -> bool:
+    """For the check, or to count a step's arithmetic. It then holds the whole transformer for a while."""
+    return settings.check or settings.profile or settings.scope == "forward"
+
+
+def weight_bytes_on_host(settings: Settings, model: Model, room_bytes: int | None, ranks: int) -> int:
+    """Of the first `ranks` together."""
+    whole = _loaded_bytes(settings, model, room_bytes)
+    if not reads_by_the_block(settings):
+        return ranks * whole
+    # On the CPU a rank keeps its share. With a card, the layers around the blocks and one block take about as much.
+    denoisers = sum(size for name, size in stock_bytes(settings, model).items() if name in DENOISERS)
+    spared = denoisers - denoisers // settings.world_size
+    return ranks * whole - (ranks - first_rank_runs_stock(settings)) * spared
+
+
+def _loaded_bytes(settings: Settings, model: Model, room_bytes: int | None) -> int:
     """Each rank reads a checkpoint into a copy of its own. Random weights are drawn on the card."""
     made_up = model.makes_up_inputs(settings)
     sizes = {name: size for name, size in stock_bytes(settings, model).items() if not (made_up and is_encoder(name))}
@@ -115,7 +138,7 @@ def weight_bytes_on_host(settings: Settings, model: Model, room_bytes: int | Non
 
 def host_bytes(settings: Settings, model: Model, room_bytes: int | None) -> int:
     """Of all ranks."""
-    return settings.processes * (weight_bytes_on_host(settings, model, room_bytes) + _PROCESS_BYTES)
+    return weight_bytes_on_host(settings, model, room_bytes, settings.processes) + settings.processes * _PROCESS_BYTES
 
 
 def _packed_bytes(settings: Settings) -> dict[str, int]:

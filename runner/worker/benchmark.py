@@ -14,6 +14,7 @@ from runner import events
 from runner.events import Event
 from runner.kinds import CALIBRATION, DIAGNOSIS
 from runner.preflight.plan import Job, Plan, steps_per_repeat
+from runner.preflight.weighing import first_rank_runs_stock, reads_by_the_block
 from runner.worker import nccl, out_of_memory
 from runner.worker.calibration.calibrating import calibrate
 from runner.worker.channel import Channel
@@ -87,7 +88,11 @@ def measure(plan: Plan, timeline: Timeline, folder: Path, peers: Peers | None = 
 
     with timeline.during("load"):
         workload = Workload(settings, plan.model, device.torch)
-        pipeline = load_pipeline(settings, plan.model, device.torch, checkpoint, plan.loads_on_host, timeline.rank)
+        runs_stock = plan.kind in (CALIBRATION, DIAGNOSIS) or (timeline.rank == 0 and first_rank_runs_stock(settings))
+        without_blocks = reads_by_the_block(settings) and not runs_stock
+        pipeline = load_pipeline(
+            settings, plan.model, device.torch, checkpoint, plan.loads_on_host, timeline.rank, without_blocks
+        )
     _report_model(pipeline, timeline)
     if settings.processes > 1:
         _require_same_weights(pipeline, peers)

@@ -16,9 +16,10 @@ from runner.worker.building.loras import load_loras
 from runner.worker.building.preprocessors import make_preprocessors
 from runner.worker.building.random_weights import build_encoder, build_random, draw_blank_weights
 from runner.worker.building.single_file import load_single_file
+from runner.worker.building.unread_blocks import load_without_blocks
 from vidbench.errors import Refusal
 from vidbench.families import FAMILIES, KNOWN_FAMILIES
-from vidbench.pipelines.parts import SAFETY_CHECKER, Pipeline, transformers_of
+from vidbench.pipelines.parts import DENOISERS, SAFETY_CHECKER, Pipeline, transformers_of
 from vidbench.pipelines.residence import move_to_device, pin_execution_device
 from vidbench.settings.model import Model
 from vidbench.settings.schema import Settings
@@ -44,8 +45,12 @@ def load_pipeline(
     checkpoint: Checkpoint | None = None,
     on_host: bool = False,
     rank: int = 0,
+    without_blocks: bool = False,
 ) -> Pipeline:
-    """With `on_host`, the weights stay there until the options have been applied."""
+    """With `on_host`, the weights stay there until the options have been applied.
+
+    With `without_blocks` too, those of the transformers' blocks stay in their files until `read_weights` is called.
+    """
     dtypes = {"default": getattr(torch, settings.dtype), "vae": getattr(torch, model.vae_dtype(settings))}
     checkpoint = checkpoint or Checkpoint(settings.model_id, model.variant)
     parts = {
@@ -54,6 +59,8 @@ def load_pipeline(
     }
     if settings.weights == "random":
         parts |= _random_parts(settings, model, dtypes, device, on_host, checkpoint)
+    if without_blocks:
+        parts |= _transformers_without_blocks(model, dtypes["default"], checkpoint)
     pipeline = assemble(settings, model, parts, dtypes, checkpoint)
     _check_precision(pipeline, dtypes["default"])
     if model.makes_up_inputs(settings):
@@ -66,7 +73,8 @@ def load_pipeline(
     pipeline.set_progress_bar_config(disable=True)
     if on_host:
         pin_execution_device(pipeline, device)
-        pipeline.to("cpu", silence_dtype_warnings=True)
+        if not without_blocks:  # A checkpoint is there already, and an unread weight cannot be moved.
+            pipeline.to("cpu", silence_dtype_warnings=True)
     else:
         move_to_device(pipeline, settings, model, device, decodes=rank == 0)
     load_loras(pipeline, settings)
@@ -127,6 +135,15 @@ def _check_precision(pipeline: Pipeline, dtype: torch.dtype) -> None:
         is_quantised = getattr(transformer, "is_quantized", False) or hasattr(transformer, "hf_quantizer")
         if not is_quantised and dtype not in {weight.dtype for weight in transformer.parameters()}:
             raise Refusal(f"diffusers {diffusers.__version__} loaded {transformer.dtype} for {dtype}. Upgrade it.")
+
+
+def _transformers_without_blocks(model: Model, dtype: torch.dtype, source: Checkpoint) -> dict[str, Any]:
+    loaded = {
+        name: load_without_blocks(Path(source.folder, name), source.variant, part, dtype, FAMILIES[model.family])
+        for name, part in model.components.items()
+        if name in DENOISERS
+    }
+    return {name: transformer for name, transformer in loaded.items() if transformer is not None}
 
 
 def _random_parts(

@@ -48,11 +48,17 @@ def test_what_may_not_fit_gets_a_notice():
 
 def test_the_host_must_hold_a_copy_for_every_rank():
     assert plan("wan_ulysses2", cards=4, host_gib=64)
-    with pytest.raises(
-        Refusal, match=r"22\.5 GiB of host memory on each of 4 ranks.* at most 2 ranks.*--weights random"
-    ):
+    with pytest.raises(Refusal, match=r"90\.\d GiB of host memory for 4 ranks.* at most 2 ranks.*--weights random"):
         plan("wan_ulysses4", cards=4, host_gib=64)
     assert plan("wan_ulysses4", "--weights random", cards=4, host_gib=8)
+
+
+def test_with_shard_weights_the_host_holds_the_transformer_once_and_again_for_the_check():
+    flags = "--ulysses_degree 4 --shard_weights"
+    assert plan("wan_14b", f"{flags} --no-check", cards=4, host_gib=80)
+    assert plan("wan_14b", flags, cards=4, host_gib=96)
+    with pytest.raises(Refusal, match=r"90\.\d GiB of host memory for 4 ranks.*--no-check"):
+        plan("wan_14b", flags, cards=4, host_gib=80)
 
 
 def test_the_shipped_presets_fit_the_cards_that_they_are_for():

@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 
 from runner.child_environment import child_environment
-from runner.events import Checked, EventStream, Observed, encode_event
+from runner.events import Checked, Observed, encode_event
+from runner.framing import EventStream
 from runner.preflight.calibration import plan_calibration
 from runner.preflight.plan import Plan
 from runner.preflight.planning import preflight

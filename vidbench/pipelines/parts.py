@@ -45,8 +45,14 @@ def fingerprint(pipeline: Pipeline, coarse: bool = False) -> str:
     """Of the last values of each of the transformers' weights. A `coarse` one is the same in any precision."""
     import torch
 
+    from vidbench.pipelines.unread import values_of
+
+    def end_of(weight: nn.Parameter) -> torch.Tensor:
+        end = values_of(weight).detach().as_subclass(torch.Tensor).flatten()[-16:]
+        return end.to("cpu", weight.dtype, copy=True).float()
+
     weights = [weight for one in transformers_of(pipeline) for weight in one.parameters()]
-    ends = torch.cat([one.detach().as_subclass(torch.Tensor).flatten()[-16:].float().cpu() for one in weights])
+    ends = torch.cat([end_of(weight) for weight in weights])
     return hashlib.sha256((ends.bfloat16().float() if coarse else ends).numpy().tobytes()).hexdigest()
 
 

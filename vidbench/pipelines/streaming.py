@@ -7,6 +7,7 @@ card.
 
 import mmap
 import weakref
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -108,6 +109,8 @@ def _pin(tensors: list[Tensor], device: torch.device) -> None:
     """Moves them into one locked buffer. torch's pinned allocator would round each up to a power of two."""
     starts = [0, *accumulate(-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)]
     pages = mmap.mmap(-1, starts[-1], flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # Filling and locking small pages is slow, but not every kernel has large ones.
+        pages.madvise(mmap.MADV_HUGEPAGE)
     buffer = torch.frombuffer(pages, dtype=torch.uint8)
     for tensor, start in zip(tensors, starts, strict=False):
         place = buffer[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)

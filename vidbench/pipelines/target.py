@@ -17,6 +17,7 @@ from vidbench.settings.schema import Settings
 
 if TYPE_CHECKING:
     import torch
+    from torch import nn
 
     from vidbench.attention.layer import Attention
     from vidbench.attention.mesh import Mesh
@@ -67,11 +68,16 @@ class Target:
         self.attention: Attention | None = None
         self.calls = Calls()
         self.has_techniques = False
+        self.put_off: list[Callable[[nn.Module], None]] = []
         self._steps: dict[Stage, list[Callable[[], None]]] = {stage: [] for stage in Stage}
 
     @property
     def transformers(self) -> list[Transformer]:
         return transformers_of(self.pipeline)
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return [block for transformer in self.transformers for block in self.family.blocks(transformer)]
 
     @property
     def family(self) -> Family:
@@ -84,6 +90,17 @@ class Target:
     def at(self, stage: Stage, step: Callable[[], None]) -> None:
         """For a technique that also acts at a later stage than its own."""
         self._steps[stage].append(step)
+
+    def change_blocks(self, step: Callable[[nn.Module], None]) -> None:
+        """For a step that reads or replaces a block's weights.
+
+        `shard_weights` takes all such steps on one block and shards it before the next, so that no rank holds them all.
+        """
+        if self.settings.shard_weights:
+            self.put_off.append(step)
+            return
+        for block in self.blocks:
+            step(block)
 
     def change(self, through: Stage | None = None) -> Pipeline:
         """Goes on from where it stopped. A plugin may put another pipeline in the first one's place."""

@@ -1,10 +1,15 @@
 """Spares the feed-forward layers' GELU its own pass over the widest tensor of a block."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from vidbench.errors import Refusal
 from vidbench.pipelines.target import Stage, Target
 from vidbench.techniques.base import Technique, fast
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class FuseGelu(Technique):
@@ -22,30 +27,33 @@ class FuseGelu(Technique):
 
         from vidbench.layers.unpacking import require_plain_linears
 
-        for activation, *_ in _feed_forwards(target):
+        for activation, *_ in _feed_forwards(target.blocks):
             if not isinstance(activation, GELU) or activation.approximate != "tanh":
                 raise Refusal("fuse_gelu needs the tanh form of GELU. Use --fuse_gelu false.")
             require_plain_linears("fuse_gelu", [activation.proj])
 
     def apply(self, target: Target) -> None:
-        from vidbench.layers.fp8_linear import Fp8Linear
-        from vidbench.layers.linear_gelu import LinearGelu
-
-        for layers in _feed_forwards(target):
-            activation, last = layers[0], layers[2]
-            if isinstance(last, Fp8Linear):
-                # torch's FP8 product has no epilogue, but the next layer must read its whole input anyway.
-                from vidbench.kernels.gelu_quantize import gelu_quantize
-
-                layers[0], last.quantize = activation.proj, gelu_quantize
-            else:
-                layers[0] = LinearGelu(activation.proj)
+        target.change_blocks(_fuse)
 
 
-def _feed_forwards(target: Target) -> list[Any]:
+def _fuse(block: nn.Module) -> None:
+    from vidbench.layers.fp8_linear import Fp8Linear
+    from vidbench.layers.linear_gelu import LinearGelu
+
+    for layers in _feed_forwards([block]):
+        activation, last = layers[0], layers[2]
+        if isinstance(last, Fp8Linear):
+            # torch's FP8 product has no epilogue, but the next layer must read its whole input anyway.
+            from vidbench.kernels.gelu_quantize import gelu_quantize
+
+            layers[0], last.quantize = activation.proj, gelu_quantize
+        else:
+            layers[0] = LinearGelu(activation.proj)
+
+
+def _feed_forwards(blocks: list[nn.Module]) -> list[Any]:
     """Each one's list of layers."""
     from diffusers.models.attention import FeedForward
 
-    blocks = [block for transformer in target.transformers for block in target.family.blocks(transformer)]
     parts: list[Any] = [part for block in blocks for part in block.modules()]
     return [part.net for part in parts if isinstance(part, FeedForward)]

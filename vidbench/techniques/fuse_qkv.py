@@ -31,8 +31,15 @@ class FuseQkv(Technique):
     def apply(self, target: Target) -> None:
         from vidbench.layers.fused_projections import fuse_group
 
-        for attention, names in _groups(target):
-            fuse_group(attention, names)
+        groups = _groups(target)
+
+        def fuse(block: nn.Module) -> None:
+            inside = set(block.modules())
+            for attention, names in groups:
+                if attention in inside:
+                    fuse_group(attention, names)
+
+        target.change_blocks(fuse)
 
 
 def _groups(target: Target) -> list[tuple[nn.Module, tuple[str, ...]]]:

@@ -61,25 +61,29 @@ class Quantize(Technique):
     def apply(self, target: Target) -> None:
         from vidbench.layers.fp8_linear import Fp8Linear
 
-        for block, name in quantisable_layers(target):
-            layer: Any = block.get_submodule(name)
-            resting_on = layer.weight.device
-            block.set_submodule(name, Fp8Linear(layer.to(target.device)).to(resting_on))
+        def quantize(block: nn.Module) -> None:
+            for name in _quantisable_names(block, target.settings.dtype):
+                layer: Any = block.get_submodule(name)
+                resting_on = layer.weight.device
+                block.set_submodule(name, Fp8Linear(layer.to(target.device)).to(resting_on))
+
+        target.change_blocks(quantize)
 
 
 def quantisable_layers(target: Target) -> list[tuple[nn.Module, str]]:
+    return [(block, name) for block in target.blocks for name in _quantisable_names(block, target.settings.dtype)]
+
+
+def _quantisable_names(block: nn.Module, dtype: str) -> list[str]:
     """By name, so that each is freed as soon as it has been replaced."""
     import torch
 
     from vidbench.layers.unpacking import is_packed
 
-    dtype = getattr(torch, target.settings.dtype)
     return [
-        (block, name)
-        for transformer in target.transformers
-        for block in target.family.blocks(transformer)
+        name
         for name, layer in block.named_modules()
-        if is_packed(layer) or (type(layer) is torch.nn.Linear and layer.weight.dtype == dtype)
+        if is_packed(layer) or (type(layer) is torch.nn.Linear and layer.weight.dtype == getattr(torch, dtype))
         if not _SPARED.search(name) and not any(side % _ALIGNMENT for side in _sides(layer))
     ]
 

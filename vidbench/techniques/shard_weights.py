@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import TYPE_CHECKING
 
 from vidbench.errors import Refusal
@@ -46,14 +47,33 @@ class ShardWeights(Technique):
             blocks = target.family.blocks(transformer.requires_grad_(False))
             if ranks.members is None:
                 for block in blocks:
+                    _make_ready(block, target)
                     _as_if_sharded(block, ranks, target)
                 continue
             mesh = DeviceMesh.from_group(ranks.members, target.device.type)
             whole = set(transformer.parameters()) - {weight for block in blocks for weight in block.parameters()}
             for block in blocks:
+                _make_ready(block, target)
                 fully_shard(block, mesh=mesh, reshard_after_forward=True)
+                _return_freed_memory()
             # With no weights of its own. It lets each block be gathered while the one before it runs.
             fully_shard(transformer, mesh=mesh, ignored_params=whole)
+
+
+def _make_ready(block: nn.Module, target: Target) -> None:
+    from vidbench.pipelines.unread import read_weights
+
+    read_weights(block, target.device)
+    block.to(target.device)
+    for step in target.put_off:
+        step(block)
+    block.requires_grad_(False)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the holes that a block leaves between the shares. They can add up to more than the shares."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _as_if_sharded(block: nn.Module, ranks: Group, target: Target) -> None:
