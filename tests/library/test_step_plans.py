@@ -19,7 +19,7 @@ STEPS = {"num_inference_steps": 9}
 
 
 def by_hand(folder, computed, restarts=(), **changes):
-    """Stock computes every step, and the scheduler is given a straight line in those that are not `computed`."""
+    """Stock computes every step, and the scheduler is given a line that levels off in those not `computed`."""
     stock, seen = load(folder), {}
 
     def on_the_line(scheduler, step, args, kwargs):
@@ -29,8 +29,8 @@ def by_hand(folder, computed, restarts=(), **changes):
         *_, before, last = [None] + [one for one in computed if start <= one <= now]
         levels, prediction = getattr(scheduler, "sigmas", scheduler.timesteps).double(), history[last]
         if last != now and before is not None:
-            slope = (history[last] - history[before]) / (levels[last] - levels[before])
-            prediction = prediction + slope * (levels[now] - levels[last])
+            gaps = float((levels[now] - levels[last]) / (levels[last] - levels[before]))
+            prediction = prediction + (history[last] - history[before]) * min(gaps, 0.6 if now < max(computed) else 0.2)
         return step(prediction, *args[1:], **kwargs)
 
     with intercepting_updates(stock, on_the_line):
@@ -72,14 +72,14 @@ def test_no_forecast_reaches_from_one_transformer_to_the_next(checkpoint):
 @pytest.mark.parametrize("scale", [1.0, 7.0])
 def test_no_forecast_reaches_across_a_change_of_guidance(checkpoint, scale):
     def change_guidance(pipeline, step, timestep, tensors):
-        if step == 3:
+        if step == 4:
             pipeline._guidance_scale = scale
         return {}
 
     folder, changes = checkpoint("wan"), STEPS | {"callback_on_step_end": change_guidance}
     made = request_of(applied(folder, guidance="batched", computed_steps=4), folder, **changes)
-    assert 4 not in growing_gaps(9, 4)
-    assert relative_error(made, by_hand(folder, sorted([4, *growing_gaps(9, 4)]), [4], **changes)) < 1e-4
+    assert 5 not in growing_gaps(9, 4)
+    assert relative_error(made, by_hand(folder, sorted([5, *growing_gaps(9, 4)]), [5], **changes)) < 1e-4
 
 
 def test_each_request_gets_a_plan_for_its_own_steps_whatever_came_before(checkpoint):

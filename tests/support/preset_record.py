@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 from vidbench.home import INSTALL_ROOT, SHIPPED_PRESETS, write_atomically
@@ -40,6 +41,8 @@ def settings_hash(preset):
     resolved = (model.defaults if model else {}) | stated | {"model_id": settings.model_id}
     for technique in techniques_on(settings):
         resolved |= technique.values
+    if settings.step_plan:  # Its path is another on each machine.
+        resolved["step_plan"] = Path(settings.step_plan).read_text()
     return hashlib.sha256(json.dumps(resolved, sort_keys=True).encode()).hexdigest()[:12]
 
 

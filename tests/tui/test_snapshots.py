@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,6 +93,8 @@ async def test_screen(scene, size):
     path = SNAPSHOTS / f"{scene.__name__}-{size[0]}x{size[1]}.txt"
     async with dashboard(with_gpus(2), size) as user:
         await scene(user)
+        # A preset that is tight on the card is traced, which takes a while.
+        await user.waits_for(lambda: not re.search(r"\d  … |Finding out", user.text), 120)
         if os.environ.get("UPDATE_SNAPSHOTS"):
             await asyncio.sleep(5)  # until the probe and the first polls have landed
             path.write_text(user.text, encoding="utf-8")

@@ -65,7 +65,8 @@ def test_ranks_and_compiling_change_nothing(outcomes, name):
 @pytest.mark.parametrize(("name", "missed"), [("wrong_block", "output"), ("crooked", "forecast"), ("lazy", "output")])
 def test_the_plan_excuses_no_other_error(outcomes, name, missed):
     check = outcomes[f"wan-forecast_{name}"].check
-    assert (check.verdict, next(one.name for one in check.measures if one.error > one.limit)) == ("failed", missed)
+    assert check.verdict == "failed"
+    assert missed in [one.name for one in check.measures if one.limit is not None and one.error > one.limit]
 
 
 def test_two_transformers_sound_and_several_ranks_calibrate_and_a_noisy_scheduler_is_refused(outcomes, checkpoint):

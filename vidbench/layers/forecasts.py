@@ -1,5 +1,6 @@
 """The arithmetic of a step plan: which steps are computed, and what the scheduler gets in each."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
@@ -10,9 +11,13 @@ from torch import Tensor
 from vidbench.pipelines.parts import Pipeline, Transformer
 from vidbench.settings.plan_file import HISTORY, Fit
 
+# How far a forecast follows the line, in gaps. A prediction partly corrects the last forecast, and a longer reach would
+# repeat that correction. After the last computed step nothing removes the noise that a reach multiplies.
+_REACH, _REACH_AT_THE_END = 0.6, 0.2
+
 
 class Forecaster:
-    """Of one call. Without a `fit`, a forecast lies on the straight line through the last two computed predictions."""
+    """Of one call. Without a `fit`, a forecast follows the line through the last two predictions, up to a reach."""
 
     def __init__(self, computed: Collection[int], fit: Fit | None = None) -> None:
         self._computed, self._fit = computed, fit
@@ -50,16 +55,17 @@ class Forecaster:
             return given
         if place not in self._levels:
             self._levels[place] = noise_levels(scheduler)
-        weights = line_weights(self._levels[place], self.step, [step for step, _ in history])
+        reach = _REACH if self.step < max(self._computed) else _REACH_AT_THE_END
+        weights = line_weights(self._levels[place], self.step, [step for step, _ in history], reach)
         return weighted_sum(weights, predictions[: len(weights)]).to(given.dtype)
 
 
-def line_weights(levels: Sequence[float], step: int, computed: Sequence[int]) -> list[float]:
+def line_weights(levels: Sequence[float], step: int, computed: Sequence[int], reach: float = math.inf) -> list[float]:
     """Of the newest computed prediction, and of the one before it."""
     if len(computed) < 2 or levels[computed[0]] == levels[computed[1]]:
         return [1.0]
     beyond = (levels[step] - levels[computed[0]]) / (levels[computed[0]] - levels[computed[1]])
-    return [1 + beyond, -beyond]
+    return [1 + min(beyond, reach), -min(beyond, reach)]
 
 
 def weighted_sum(weights: Sequence[float], tensors: Sequence[Tensor]) -> Tensor:

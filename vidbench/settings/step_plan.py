@@ -8,7 +8,9 @@ from vidbench.pipelines.calls import Call
 from vidbench.settings.schema import Settings
 
 # The gaps between computed steps grow by this power. An early error grows for the rest of the video.
-_GROWTH = 1.45
+_GROWTH = 1.7
+# What follows the last computed step, in mean gaps.
+_TAIL = 0.85
 
 
 class Step(NamedTuple):
@@ -34,7 +36,8 @@ def growing_gaps(steps: int, count: int, restarts: Collection[int] = ()) -> list
     """The steps to compute where nothing is calibrated. Each restart takes the place of the nearest one."""
     if not 0 < count < steps:
         return list(range(steps))
-    chosen = [max(round((steps + 0.5) * (place / count) ** _GROWTH), place) for place in range(count)]
+    last = round(steps - _TAIL * steps / count)
+    chosen = [max(round(last * (place / max(count - 1, 1)) ** _GROWTH), place) for place in range(count)]
     fixed = {0, *restarts}
     for restart in sorted(fixed.difference(chosen)):
         if movable := [step for step in chosen if step not in fixed]:

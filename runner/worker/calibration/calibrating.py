@@ -26,11 +26,14 @@ from vidbench.pipelines.schedulers import intercepting_updates
 from vidbench.pipelines.target import Stage, Target
 from vidbench.settings.plan_file import Fit, HeldBack, PlanFile, encode_plan
 from vidbench.settings.prompts import Request
+from vidbench.settings.step_plan import growing_gaps
 from vidbench.techniques import enlist
 from vidbench.techniques.computed_steps import forecast_by, forecaster_for
 from vidbench.techniques.plugin import begin_pass
 
-_POWERS = (0.5, 1.0, 1.5, 2.0)
+# Beyond these, a plan spends too many steps at one end.
+_POWERS = (1.0, 1.5)
+_CHOICES = len(_POWERS) + 1
 # A plan changes the predictions that it was fitted to, so it is run and fitted again.
 _REFITS = 2
 _VIDEOS_TO_CHOOSE_ON = 4
@@ -88,9 +91,10 @@ def _best_fit(videos: "_Videos", plan: Plan, peers: Peers) -> Fit:
 
     videos.activity = "choosing the steps"
     levels = noise_levels(stock[0].scheduler)
-    choices = sorted({tuple(cheapest_steps(stock[0], levels, count, restarts, power)) for power in _POWERS})
+    cheapest = [cheapest_steps(stock[0], levels, count, restarts, power) for power in _POWERS]
+    choices = sorted(set(map(tuple, [*cheapest, growing_gaps(len(levels), count, restarts)])))
     first_fits = peers.share([fit_weights(stock, stock, list(steps), restarts)[0] for steps in choices], list[Fit])
-    videos.total -= (len(_POWERS) - len(first_fits)) * count * _VIDEOS_TO_CHOOSE_ON
+    videos.total -= (_CHOICES - len(first_fits)) * count * _VIDEOS_TO_CHOOSE_ON
     fit, _ = min((refitted(one, _VIDEOS_TO_CHOOSE_ON) for one in first_fits), key=lambda pair: pair[1])
     videos.activity = "fitting the weights"
     for _ in range(_REFITS):
@@ -121,7 +125,7 @@ class _Videos:
         self._workload, self._plan, self._timeline, self._peers = workload, plan, timeline, peers
         self._steps, count = steps_per_repeat(plan.actual, plan.model), plan.actual.computed_steps
         self.activity, self._done = "", 0
-        self.total = len(plan.requests) * (self._steps + _REFITS * count) + len(_POWERS) * _VIDEOS_TO_CHOOSE_ON * count
+        self.total = len(plan.requests) * (self._steps + _REFITS * count) + _CHOICES * _VIDEOS_TO_CHOOSE_ON * count
         self.total += len(plan.held_back) * (self._steps + 2 * count)
         settings, device = replace(plan.actual, computed_steps=0), timeline.device.torch
         target = enlist(

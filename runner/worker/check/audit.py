@@ -32,6 +32,7 @@ from runner.worker.measure.fresh_inputs import place_of, request_of
 from runner.worker.measure.recording import Trajectory
 from runner.worker.workload import Workload
 from vidbench.pipelines.parts import Pipeline
+from vidbench.settings.step_plan import plan_steps
 from vidbench.techniques import changes_decoder
 from vidbench.techniques.computed_steps import FORECASTS
 
@@ -128,7 +129,7 @@ def _replay_with_stock(
             unbounded |= evidence.cached_steps[repeat]
         elif settings.audit != "all":
             # A forecast is held to its own arithmetic. Only to show how far off they are does stock compute a few.
-            forecast = evidence.cached_steps[repeat]
+            forecast = evidence.cached_steps[repeat] - _planned_steps(plan, steps)
             audited = Audited(
                 audited.whole - forecast | (_a_few(forecast) if is_last else set()), audited.in_turn - forecast
             )
@@ -151,6 +152,13 @@ def _replay_with_stock(
     is_off = any(one.name == "scheduler" and one.share_of_limit > 1 for one in replay.findings)
     if evidence.scheduler != describe_scheduler(stock.scheduler) and (is_off or found.another_video):
         found.another_video = "scheduler"
+
+
+def _planned_steps(plan: Plan, steps: int) -> set[int]:
+    """A run that says that it skipped one of these is still audited there."""
+    if plan.step_plan:
+        return set(plan.step_plan.fit.computed)
+    return {at for at, step in enumerate(plan_steps(plan.actual, steps)) if step.is_computed}
 
 
 def _a_few(steps: set[int]) -> set[int]:
