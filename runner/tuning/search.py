@@ -51,7 +51,6 @@ class Search:
         self.trials: list[Trial] = []
         self.untried: list[Candidate] = []
         self.reference: Trial | None = None
-        self._skipping: Skipping | None = None
 
     @property
     def winner(self) -> Trial | None:
@@ -224,20 +223,23 @@ class Search:
                 self._stop_if_disturbed(measured, end)
             return measured.result if measured else None
 
-        self._skipping = Skipping(self.space, best.candidate, partial(self._try_in_full, like=best), calibrate)
-        self._skipping.search()
+        Skipping(self.space, best.candidate, partial(self._try_in_full, like=best), calibrate, self._prove).search()
 
     def _prove_the_leader(self) -> None:
         """One that misses the limit on the videos held back is out, and the next takes its place."""
         while (leader := self.leader) and not self._is_proven(leader):
-            reference = self.reference
-            if not (reference and self._make_held_back(reference) and self._make_held_back(leader)):
+            if not self._prove(leader):
                 leader.passed_over = "could not be tried on the videos held back within the budget"
                 return
-            assert reference.proof and leader.proof
-            leader.held_back_psnr_db = fidelity(reference.proof.result, leader.proof.result).worst()
-            if leader.shortfall(self.goal) and self._skipping:
-                self._skipping.step_back_from(leader)
+
+    def _prove(self, trial: Trial) -> bool:
+        """Whether there was time to."""
+        reference = self.reference
+        if not (reference and self._make_held_back(reference) and self._make_held_back(trial)):
+            return False
+        assert reference.proof and trial.proof
+        trial.held_back_psnr_db = fidelity(reference.proof.result, trial.proof.result).worst()
+        return True
 
     def _make_held_back(self, trial: Trial) -> bool:
         if trial.proof is None:

@@ -19,7 +19,7 @@ _MOST_CALIBRATIONS = 3
 
 
 class Skipping:
-    """On top of `base`. Both callables give None once the budget is spent."""
+    """On top of `base`. The callables give None or False once the budget is spent."""
 
     def __init__(
         self,
@@ -27,7 +27,9 @@ class Skipping:
         base: Candidate,
         try_in_full: Callable[[Candidate], Trial | None],
         calibrate: Callable[[Plan, str], Result | None],
+        prove: Callable[[Trial], bool],
     ) -> None:
+        self._prove = prove
         self._space, self._base, self._try_in_full, self._calibrate = space, base, try_in_full, calibrate
         self._steps = steps_per_repeat(base.plan.actual, base.plan.model)
         self._tried: dict[tuple[str, int], Trial | None] = {}
@@ -38,22 +40,23 @@ class Skipping:
             fewest = self._fewest(FORECAST, self._steps)
         # It matters only if it needs no more steps than a forecast does.
         if FEWER_STEPS in ways and self._meets(FEWER_STEPS, start := min(fewest, self._steps - 1)):
-            fewest = self._fewest(FEWER_STEPS, start)
+            fewest = min(fewest, self._fewest(FEWER_STEPS, start))
         for count in range(fewest - 1, fewest - 1 - _MOST_CALIBRATIONS, -1) if CALIBRATED in ways else ():
-            if not self._meets(CALIBRATED, count):
+            if not self._holds(CALIBRATED, count):
                 break
-
-    def step_back_from(self, miss: Trial) -> None:
-        """One more step may be enough for the videos that were held back."""
-        for way, count in [key for key, trial in self._tried.items() if trial is miss]:
-            self._meets(way, count + 1)
 
     def _fewest(self, way: str, enough: int) -> int:
         too_few = _FEWEST - 1
         while enough - too_few > 1:
             middle = (enough + too_few) // 2
             too_few, enough = (too_few, middle) if self._meets(way, middle) else (middle, enough)
-        return enough
+        # One more step may be enough for the videos that were held back.
+        return next((count for count in range(enough, self._steps) if self._holds(way, count)), self._steps)
+
+    def _holds(self, way: str, count: int) -> bool:
+        """On the videos held back too. Without that, calibrations would be spent on too few steps."""
+        trial = self._tried[way, count] if self._meets(way, count) else None
+        return trial is not None and self._prove(trial) and not trial.shortfall(self._space.goal)
 
     def _meets(self, way: str, count: int) -> bool:
         if (way, count) not in self._tried and _FEWEST <= count < self._steps:

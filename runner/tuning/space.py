@@ -224,9 +224,10 @@ class Space:
             raise Refusal(f"{name} is lossy for a {plan.actual.dtype} model.")
         if any(one.setting == name for one in changed.substituted):
             raise Refusal(f"{name} needs CUDA for that.")
-        weights = of_the_weights(changed.actual, changed.model).weights.get("decode", 0)
-        if name == "vae_budget" and self.goal.is_too_large(weights + size_in_bytes(str(value))):
-            raise Refusal(f"Beside the weights, the memory limit leaves no {value} for decoding.")
+        if name == "vae_budget":
+            weights = of_the_weights(changed.actual, changed.model).weights.get("decode", 0)
+            if self.goal.is_too_large(weights + size_in_bytes(str(value))):
+                raise Refusal(f"Beside the weights, the memory limit leaves no {value} for decoding.")
         if idle := [notice for notice in changed.idle_notices if notice not in plan.idle_notices]:
             raise Refusal(idle[0])
         return changed

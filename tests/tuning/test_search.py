@@ -307,7 +307,8 @@ def test_a_candidate_that_is_good_only_on_the_prompts_it_was_chosen_on_loses():
 
     found = search(Card(skipping=overfitted), fixed=EXACT_BUT_FOR_STEPS, min_psnr_db=29, budget_s=9000)
     assert found.winner.candidate.plan.actual.computed_steps == 12
-    assert reasons(found)["fast +a plan of 10 steps"].endswith("dB on the videos held back")
+    [(plan, reason)] = [pair for pair in reasons(found).items() if "a plan of" in pair[0]]
+    assert plan == "fast +a plan of 11 steps" and reason.endswith("dB on the videos held back")
 
 
 def test_without_a_limit_on_quality_nothing_lossy_is_tried():
