@@ -2,7 +2,6 @@
 
 import signal
 import time
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +13,6 @@ FORMAT = 1
 LATENTS_FILE = "latents.npy"
 FRAMES_FILE = "frames.npy"
 STEP_PLAN_FILE = "step-plan.json"
-MAX_EVENT_BYTES = 8_000_000
 # Asks a rank to write down where it is.
 STACK_SIGNAL = signal.SIGUSR2
 # Importing torch from a cold network disk takes long, and no short timeout is meant for that.
@@ -437,33 +435,3 @@ def encode_event(event: Event) -> bytes:
 
 def decode_event(line: bytes) -> Event:
     return _DECODER.decode(line)
-
-
-class LineStream:
-    """Joins bytes that arrive in pieces of any size into lines."""
-
-    def __init__(self) -> None:
-        self.unfinished = bytearray()
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        """Raises ValueError at a line that is too long, without waiting for its end."""
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self._extend(end)
-            line, self.unfinished = bytes(self.unfinished), bytearray()
-            if line.strip():
-                yield line
-        self._extend(rest)
-
-    def _extend(self, piece: bytes) -> None:
-        if len(self.unfinished) + len(piece) > MAX_EVENT_BYTES:
-            raise ValueError(f"an event is larger than the limit of {MAX_EVENT_BYTES:,} bytes")
-        self.unfinished += piece
-
-
-class EventStream:
-    def __init__(self) -> None:
-        self._lines = LineStream()
-
-    def feed(self, data: bytes) -> list[Event]:
-        return list(map(decode_event, self._lines.feed(data)))

@@ -14,13 +14,17 @@ class Kind:
     has_ranks: bool
     # Its times can stand beside another run's, in a comparison, a gate or a trend.
     times_the_workload: bool
+    # It makes the workload's videos itself, and so has their steps, their frames and a check.
+    makes_the_videos: bool = False
+    # Its settings alone start it again. Otherwise that takes its own command line.
+    follows_from_settings: bool = True
     # Why it never has a verdict.
     unchecked_because: str = ""
     # Why it has no lines for `vidbench.apply`.
     unshippable_because: str = ""
 
 
-BENCHMARK = Kind("benchmark", "runner.worker", has_ranks=True, times_the_workload=True)
+BENCHMARK = Kind("benchmark", "runner.worker", has_ranks=True, times_the_workload=True, makes_the_videos=True)
 DIAGNOSIS = Kind(
     "diagnosis",
     "runner.worker",
@@ -34,6 +38,7 @@ CALIBRATION = Kind(
     "runner.worker",
     has_ranks=True,
     times_the_workload=False,
+    follows_from_settings=False,
     unchecked_because="A calibration has no output to check.",
     unshippable_because="It made a step plan. Run that as step_plan.",
 )
@@ -42,6 +47,7 @@ COMMAND = Kind(
     "runner.engines.command",
     has_ranks=False,
     times_the_workload=True,
+    makes_the_videos=True,
     unchecked_because="vidbench cannot look inside a command, so this run is unchecked.",
     unshippable_because="It is another program's run.",
 )
@@ -50,6 +56,7 @@ LOAD_TEST = Kind(
     "runner.service.load_test",
     has_ranks=False,
     times_the_workload=True,
+    follows_from_settings=False,
     unchecked_because="vidbench cannot look inside a server, and has checked only the shape of its videos.",
     unshippable_because="It measured a server.",
 )

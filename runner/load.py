@@ -2,6 +2,8 @@
 
 import msgspec
 
+from vidbench.errors import counted
+
 # Not a provider's own variable, which would send that provider's key to whatever server is tested.
 KEY_VARIABLE = "VIDBENCH_API_KEY"
 
@@ -17,6 +19,4 @@ class Load(msgspec.Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        if self.request_rate:
-            return f"{self.request_rate:g} a second"
-        return "1 client" if self.concurrency == 1 else f"{self.concurrency} clients"
+        return counted(self.concurrency, "client") if self.concurrency else f"{self.request_rate:g} a second"

@@ -15,6 +15,8 @@ SLURM_FOLDER, SUBMITTED, CANCELLED = "slurm", "slurm/submitted", "slurm/cancelle
 # A controller serves everybody, so it is asked no more often.
 _LISTING_KEPT_S = 5
 _ANSWER_S = 30
+# A file server has a clock of its own.
+_CLOCKS_APART_S = 120
 _ENDINGS = {
     "TIME LIMIT": "Its Slurm job reached its time limit. Give a longer --time.",
     "PREEMPTION": "Its Slurm job was pre-empted.",
@@ -46,12 +48,12 @@ def listed_job(folder: Path) -> Listed | None:
     """None once it has left the queue, and for any other run."""
     if not is_open(folder):
         return None
-    name, asked_at = job_name(folder), next(iter(_listings), -_LISTING_KEPT_S)
-    jobs = _listings.get(asked_at)
-    # A job that is missing may be newer than the listing.
-    if time.monotonic() > asked_at + _LISTING_KEPT_S or (jobs is not None and name not in jobs):
+    name, (asked_at, jobs) = job_name(folder), next(iter(_listings.items()), (0.0, None))
+    is_missing = jobs is not None and name not in jobs
+    if abs(time.time() - asked_at) > _LISTING_KEPT_S or (is_missing and _may_be_newer(folder, asked_at)):
+        jobs = _list_jobs()
         _listings.clear()
-        jobs = _listings[time.monotonic()] = _list_jobs()
+        _listings[time.time()] = jobs
     return _UNKNOWN if jobs is None else jobs.get(name)
 
 
@@ -85,10 +87,18 @@ def ending_in_the_log(folder: Path) -> tuple[Status, str] | None:
 
 def ending_of(folder: Path) -> tuple[Status, str]:
     """Of a job that has gone without ending its run."""
+    if ending := ending_in_the_log(folder):
+        return ending
     if last_line := _log_of(folder).strip().rpartition("\n")[2]:
-        return ending_in_the_log(folder) or ("failed", f"Its Slurm job ended with: {last_line[:300]}")
+        return "failed", f"Its Slurm job ended with: {last_line[:300]}"
     unheard = "Its Slurm job left no log. It was cancelled while it waited, or its node does not share VIDBENCH_HOME."
-    return ending_in_the_log(folder) or ("failed", unheard)
+    return "failed", unheard
+
+
+def _may_be_newer(folder: Path, listed_at: float) -> bool:
+    with suppress(OSError):
+        return (folder / SUBMITTED).stat().st_mtime > listed_at - _CLOCKS_APART_S
+    return False
 
 
 def _log_of(folder: Path) -> str:

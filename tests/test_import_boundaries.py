@@ -58,6 +58,7 @@ WITH_TORCH = (
     "runner.worker",
     *(f"vidbench.{name}" for name in ("layers", "kernels", "serving", "pipelines.residence", "pipelines.abilities")),
     "vidbench.pipelines.streaming",
+    "vidbench.pipelines.unread",
     *("vidbench.pipelines.this_process", "vidbench.pipelines.finite", "vidbench.pipelines.allocator"),
     *(
         f"vidbench.attention.{name}"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runner import events
+from runner import events, framing
 from runner.preflight.planning import preflight
 from runner.results.store.state import RunState
 from runner.results.store.summarize import summarize
@@ -97,7 +97,7 @@ MESSAGES = st.one_of(
 @seeded
 @given(st.lists(MESSAGES, max_size=8), st.lists(st.integers(0, 2000)))
 def test_a_stream_gives_the_same_events_wherever_it_is_cut(sent, cuts):
-    data, stream = b"".join(map(events.encode_event, sent)), events.EventStream()
+    data, stream = b"".join(map(events.encode_event, sent)), framing.EventStream()
     pieces = [data[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
     assert [event for piece in pieces for event in stream.feed(piece)] == sent
 
@@ -109,13 +109,13 @@ def test_a_damaged_line_is_an_event_or_a_value_error(event, place, noise):
     with suppress(ValueError):
         assert all(
             isinstance(found, events.Message)
-            for found in events.EventStream().feed(line[:place] + noise + line[place:])
+            for found in framing.EventStream().feed(line[:place] + noise + line[place:])
         )
 
 
 def test_an_endless_line_is_refused_at_the_limit():
     with pytest.raises(ValueError, match="larger than the limit"):
-        events.EventStream().feed(b" " * (events.MAX_EVENT_BYTES + 1))
+        framing.EventStream().feed(b" " * (framing.MAX_EVENT_BYTES + 1))
 
 
 @seeded

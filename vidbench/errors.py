@@ -32,6 +32,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def shortened(text: str, characters: int) -> str:
+    words = " ".join(text.split())
+    return words if len(words) <= characters else f"{words[:characters]}…"
+
+
 def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the closest spelling, or `otherwise` when nothing is close."""
     matches = get_close_matches(word, list(known), n=1)

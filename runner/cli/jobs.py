@@ -56,12 +56,7 @@ def run_as_jobs(
         say(f"Submitted {counted(len(folders) - len(earlier), 'job')}. They go on if this command ends.")
         finished = {place: run for place, run in earlier.items() if run.status not in ("queued", "running")}
         return run_schedule(
-            schedule,
-            arguments.json,
-            finished,
-            arguments.output,
-            arguments.force,
-            elsewhere=lambda plan, observe: follow(folders[plan.seat], observe),
+            schedule, arguments, finished, elsewhere=lambda plan, observe: follow(folders[plan.seat], observe)
         )
     except KeyboardInterrupt:
         which = schedule.plans[0].seat.group or schedule.plans[0].preset

@@ -43,7 +43,7 @@ def main(words: list[str]) -> int:
     ]
     for notice in plans[0].notices:
         say(notice)
-    return run_schedule(Schedule(plans, []), arguments.json, None, output, arguments.force, limits=limits)
+    return run_schedule(Schedule(plans, []), arguments, {}, limits)
 
 
 def _parser() -> Parser:

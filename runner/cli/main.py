@@ -24,7 +24,7 @@ from runner.cli import (
     tune,
     watch,
 )
-from runner.cli.output import ExitStatus, discard_output, say
+from runner.cli.output import ExitStatus, discard, say
 from vidbench.errors import Refusal, nearest
 
 COMMANDS = {
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED
     except BrokenPipeError:
-        discard_output()  # The reader, such as `head`, has had enough.
+        discard(sys.stdout)  # The reader, such as `head`, has had enough.
         return ExitStatus.OK
 
 

@@ -49,13 +49,9 @@ def _write(stream: TextIO, text: str) -> None:
     except OSError as error:
         if error.errno not in (errno.EIO, errno.EPIPE) and stream is sys.stdout:
             raise
-        _discard(stream)
+        discard(stream)
 
 
-def discard_output() -> None:
-    _discard(sys.stdout)
-
-
-def _discard(stream: TextIO) -> None:
+def discard(stream: TextIO) -> None:
     """This also keeps Python from complaining as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -114,7 +114,7 @@ def start(arguments: argparse.Namespace, overrides: Values) -> int:
     if cluster and not arguments.dry_run:
         return run_as_jobs(cluster, planned, finished, arguments)
     if not arguments.dry_run:
-        return run_schedule(planned, arguments.json, finished, arguments.output, arguments.force)
+        return run_schedule(planned, arguments, finished)
     for plan in left:
         _print_plan(plan, arguments.json, titled=len(planned.plans) > 1)
         if cluster and not plan.seat.round:

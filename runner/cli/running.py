@@ -1,5 +1,6 @@
 """Runs a schedule's plans one after another, whatever becomes of each, and prints what came of them."""
 
+import argparse
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -25,20 +26,18 @@ from vidbench.errors import Refusal
 
 def run_schedule(
     schedule: Schedule,
-    as_json: bool,
-    finished: Mapping[int, Result] | None = None,
-    output: Path | None = None,
-    force: bool = False,
+    arguments: argparse.Namespace,
+    finished: Mapping[int, Result],
     limits: Limits = NO_LIMITS,
     elsewhere: Callable[[Plan, Observer], Result] | None = None,
 ) -> int:
     """`finished` holds the stored runs that stand for plans, by their place. `elsewhere` waits for a plan's job."""
-    is_alone = len(schedule.plans) == 1
+    as_json, output, is_alone = arguments.json, arguments.output, len(schedule.plans) == 1
     results: list[Result] = []
     seated: list[Result] = []
     unstarted: list[int] = []
     for number, plan in enumerate(schedule.plans, start=1):
-        stored = (finished or {}).get(number - 1)
+        stored = finished.get(number - 1)
         if stored or not is_alone:
             say(f"{number} of {len(schedule.plans)}: {plan.name}" + (f" is finished, as {stored.id}" if stored else ""))
         try:
@@ -61,7 +60,7 @@ def run_schedule(
         _compare(results, seated, as_json, limits)
     report_skipped(schedule.skipped)
     if output and results and results[0].has_all_ranks:
-        export(Comparison(into_entries(seated), limits), format_for(output), output.expanduser(), force)
+        export(Comparison(into_entries(seated), limits), format_for(output), output.expanduser(), arguments.force)
         say(f"Wrote {output}")
     if limits.most_p95_s is not None and results and results[-1].status != "cancelled":
         return _whether_a_load_holds(Comparison(into_entries(seated)).rows, limits.most_p95_s, is_alone or as_json)
@@ -85,8 +84,8 @@ def _run(plan: Plan, start: Callable[[Plan, Observer], Result]) -> Result:
 
 def _compare(results: list[Result], seated: list[Result], as_json: bool, limits: Limits) -> None:
     """`seated` are the same runs, as members of this group even if they were resumed from another."""
-    for comparison in [] if as_json else by_workload(into_entries(seated)):
-        print_rich(draw_report(comparison_report(Comparison(comparison.entries, limits))))
+    for comparison in [] if as_json else by_workload(into_entries(seated), limits):
+        print_rich(draw_report(comparison_report(comparison)))
     runs = [str(results[0].group)] if results == seated else [run.id for run in results]
     say("An export has all figures, and one that ends in .html has the videos side by side.")
     say(f"To export this: python -m runner compare {' '.join(runs)} --output comparison.md")

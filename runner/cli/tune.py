@@ -35,7 +35,7 @@ from runner.tuning.runs import TuningRuns
 from runner.tuning.search import Search, Stage, Stopped
 from runner.tuning.space import Space
 from runner.tuning.trial import Measured
-from vidbench.errors import Refusal
+from vidbench.errors import Refusal, counted
 from vidbench.settings.consent import ask_for_consent
 from vidbench.settings.declaring import MAX_RANKS
 from vidbench.settings.merging import stated_ranks
@@ -83,7 +83,8 @@ def main(words: list[str]) -> int:
         status = ExitStatus.REFUSED
         remarks.append(f"The search is not over, and nothing is saved. {refusal} --resume goes on from here.")
     spent = clock(runs.clock() - search.began_at)
-    remarks.append(f"{runs.started} runs took {spent}{f', and {runs.reused} were reused' if runs.reused else ''}.")
+    reused = f", and {runs.reused} were reused" if runs.reused else ""
+    remarks.append(f"{counted(runs.started, 'run')} took {spent}{reused}.")
     saved = _save(search, arguments.save_as) if status == ExitStatus.OK else None
     _print_outcome(search, saved, remarks, arguments)
     return status or (ExitStatus.OK if saved else ExitStatus.FAILED)
@@ -166,11 +167,8 @@ def _save(search: Search, name: str | None) -> Path | None:
     description = (
         f"Tuned from {preset.name} on {', '.join([run.hardware, *run.labels])}: check {run.check_text}, run {run.id}."
     )
-    save_preset(
-        path := unused_path(name, preset),
-        preset,
-        {"description": description} | search.space.settings_to_save(winner.candidate),
-    )
+    path = unused_path(name, preset)
+    save_preset(path, preset, {"description": description} | search.space.settings_to_save(winner.candidate))
     return path
 
 

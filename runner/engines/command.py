@@ -1,23 +1,19 @@
 """Stands in for the ranks while a user's command runs, and starts it until it has made enough passes."""
 
 import json
-import sys
-import threading
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
-
-import msgspec
 
 from runner import events
 from runner.engines.program import Program
 from runner.engines.readers import Timing, read_timings
 from runner.engines.video import keep_video
 from runner.events import Event, Phase
+from runner.framing import LineStream
 from runner.preflight.plan import Job, steps_per_repeat
-from runner.worker.channel import Channel
+from runner.worker.stand_in import stand_in
 from vidbench.errors import Refusal
 from vidbench.measuring import REPORT_FILE
 from vidbench.traits import GENERIC
@@ -43,7 +39,7 @@ class CommandRun:
     def _start_once(self, folder: Path) -> None:
         (folder / REPORT_FILE).touch()
         self._send(events.PhaseStarted(rank=0, phase="program", repeat=None))
-        self._program, before, lines = Program(self._plan, folder), self._repeat, events.LineStream()
+        self._program, before, lines = Program(self._plan, folder), self._repeat, LineStream()
         with (folder / REPORT_FILE).open("rb") as report:
             is_running = True
             while is_running:
@@ -108,18 +104,5 @@ class CommandRun:
         return events.Memory(allocated, reserved, self._program.host_peak_bytes or None)
 
 
-def main() -> None:
-    job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
-    channel = Channel(job.socket, 0)
-    try:
-        CommandRun(job, channel.send).run()
-    except BaseException as error:
-        if not isinstance(error, Refusal):
-            traceback.print_exc()
-        channel.fail(error)
-    channel.send(events.RankFinished(rank=0))
-    threading.Event().wait()  # Like torchrun, it stays until the supervisor ends it.
-
-
 if __name__ == "__main__":
-    main()
+    stand_in(lambda job, send: CommandRun(job, send).run())

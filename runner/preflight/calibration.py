@@ -6,6 +6,7 @@ from itertools import count, cycle, islice
 from msgspec.structs import replace
 
 from runner.preflight.machine import Machine
+from runner.preflight.notices import about_videos
 from runner.preflight.plan import Plan, Seat, steps_per_repeat
 from runner.preflight.planning import preflight
 from vidbench.errors import Refusal
@@ -45,10 +46,8 @@ def plan_calibration(preset: Preset, overrides: Values, machine: Machine, fits_o
             seeds.add(seed := next(further_seeds) if request.seed in seeds else request.seed)
             yield request._replace(seed=seed)
 
-    fitted, held_back = (
-        list(chosen(False, _FITTED)),
-        list(chosen(True, 1 if fits_on_all else max(len(held), _LEAST_HELD_BACK))),
-    )
+    fitted = list(chosen(False, _FITTED))
+    held_back = list(chosen(True, 1 if fits_on_all else max(len(held), _LEAST_HELD_BACK)))
     return replace(
         plan,
         command=plan.command.replace("-m runner ", "-m runner calibrate ", 1) + " --output plan.json",
@@ -56,7 +55,7 @@ def plan_calibration(preset: Preset, overrides: Values, machine: Machine, fits_o
         held_back=tuple(held_back),
         seat=Seat(variant="calibration"),
         notices=(
-            *(one for one in plan.notices if "timed repeat" not in one),
+            *(one for one in plan.notices if one not in about_videos(plan.asked, settings, len(plan.requests))),
             f"It fits the plan on {len(fitted)} videos, and holds {len(held_back)} back.",
         ),
     )

@@ -1,6 +1,5 @@
 """Recognises a model from its id: a catalogue entry, or a folder or fine-tune by its configuration files."""
 
-from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,35 +7,31 @@ from msgspec.structs import replace
 
 from runner.preflight.configs import Parts, Source, options_in, read_index, read_parts, unused_parts
 from runner.preflight.generic import describe_pipeline
-from runner.preflight.interpreter import OWN_INTERPRETER, Interpreter
+from runner.preflight.interpreter import Interpreter
 from runner.preflight.siblings import guider_defaults, is_a_copy, is_alike, own_defaults
 from runner.preflight.weight_files import Stored, describe_stored, files_in, select_files
 from vidbench.errors import Refusal
 from vidbench.families import FAMILIES, family_of_class
+from vidbench.home import model_location
 from vidbench.settings.catalogue import catalogue
 from vidbench.settings.model import Component, Model
+from vidbench.settings.schema import TRANSFORMER_FILES
+from vidbench.settings.values import Values
 from vidbench.traits import GENERIC
 
 
-def find_model(
-    model_id: str,
-    cache_dir: str = "",
-    interpreter: Interpreter = OWN_INTERPRETER,
-    revision: str = "",
-    weight_variant: str | None = None,
-    replaced: Collection[str] = (),
-    pipeline_args: Mapping[str, Any] | None = None,
-) -> Model:
-    """With a `weight_variant`, which may be empty, a folder's weights must be whole, but for the `replaced` ones."""
+def find_model(stated: Values, interpreter: Interpreter) -> Model:
+    """Where a folder's weights will be loaded, they must be whole, but for those that single files replace."""
+    model_id, revision = model_location(stated["model_id"]), stated["revision"]
     listed = catalogue().get(model_id.lower())
     if listed and not revision:
         return listed
     is_folder = Path(model_id).is_absolute()
     if is_folder and revision:
         raise Refusal(f"revision is for a model on the hub, and {model_id} is a folder. Leave it out.")
-    source = Source(model_id, cache_dir, revision)
+    source = Source(model_id, stated["cache_dir"], revision)
     index = read_index(source)
-    unused = unused_parts(str(index.get("_class_name")), pipeline_args or {})
+    unused = unused_parts(str(index.get("_class_name")), stated["pipeline_args"])
     index = {name: value for name, value in index.items() if name not in unused}
     relatives = [model for model in catalogue().values() if model.pipeline.class_name == index.get("_class_name")]
     if relatives:
@@ -44,8 +39,8 @@ def find_model(
     else:
         model, relative = _describe_stranger(source, index, interpreter), None
     stored: dict[str, Stored] = {}
-    if is_folder and weight_variant is not None:
-        variant, stored = _measure_folder(Path(model_id), model, replaced, weight_variant)
+    if is_folder and stated["weights"] == "pretrained" and stated["size"] != "tiny":
+        variant, stored = _measure_folder(Path(model_id), model, stated)
         model = replace(model, variant=variant, stored={name: one.parameters for name, one in stored.items()})
     if relative is None or is_a_copy(model, relative):
         return replace(model, title=listed.title, in_catalogue=True) if listed else model
@@ -110,14 +105,13 @@ def _with_known_sizes(parts: dict[str, Component]) -> dict[str, Component]:
     }
 
 
-def _measure_folder(
-    folder: Path, model: Model, replaced: Collection[str], variant: str
-) -> tuple[str, dict[str, Stored]]:
+def _measure_folder(folder: Path, model: Model, stated: Values) -> tuple[str, dict[str, Stored]]:
     # A run may leave the encoders out, and then needs none of their files.
     files = files_in(folder)
     present = [*(name for name in model.encoders if (folder / name).is_dir()), *model.components]
+    replaced = [part for name, part in TRANSFORMER_FILES.items() if stated[name]]
     present = [name for name in present if name not in replaced]
-    selection = select_files(str(folder), files, present, variant, folder.joinpath, model.encoders)
+    selection = select_files(str(folder), files, present, stated["weight_variant"], folder.joinpath, model.encoders)
     described = {
         name: describe_stored([folder / file for file in selection.files if file.startswith(f"{name}/")])
         for name in present

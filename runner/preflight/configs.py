@@ -63,14 +63,11 @@ def unused_parts(pipeline_class: str, pipeline_args: Mapping[str, Any]) -> tuple
 
 def _library_and_class(entry: list[Any]) -> list[Any]:
     """A modular pipeline that was saved without its weights names the class only as a hint."""
-    has_hint = len(entry) == 3 and isinstance(entry[2], dict) and entry[2].get("pretrained_model_name_or_path")
-    return (
-        list(entry[2]["type_hint"])
-        if has_hint and entry[1] is None
-        else entry[:2]
-        if len(entry) == 3 and isinstance(entry[2], dict)
-        else entry
-    )
+    if len(entry) != 3 or not isinstance(entry[2], dict):
+        return entry
+    if entry[1] is None and entry[2].get("pretrained_model_name_or_path"):
+        return list(entry[2]["type_hint"])
+    return entry[:2]
 
 
 def components_in(index: dict[str, Any]) -> list[str]:

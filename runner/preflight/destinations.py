@@ -33,7 +33,7 @@ def check_disk(plans: Sequence[Plan]) -> None:
 
 def bytes_written(plan: Plan) -> int:
     settings, requests = plan.actual, len(plan.requests)
-    if not plan.kind.times_the_workload or plan.nodes.rank or plan.load:
+    if not plan.kind.makes_the_videos or plan.nodes.rank:
         return 0
     frames = min(settings.num_frames, SAMPLED_FRAMES) if settings.scope == "pipeline" else 0
     if frames and settings.num_frames > SAMPLED_FRAMES and keeps_all_frames(settings):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runner.preflight.prompt_files import PromptFile, read_prompts
 from runner.redaction import holds_secret
-from vidbench.errors import Refusal
+from vidbench.errors import Refusal, shortened
 from vidbench.settings.media import read_image
 from vidbench.settings.merging import SEVERAL_FOR_ONE
 from vidbench.settings.model import Model
@@ -78,7 +78,7 @@ def about_the_file(settings: Settings, file: PromptFile) -> Iterator[str]:
     if not settings.prompts:
         return
     name, count = Path(settings.prompts).name, len(file.rows)
-    shown = [f'"{_shortened(row.prompt)}"' for row in file.rows[:_SHOWN_PROMPTS]]
+    shown = [f'"{shortened(row.prompt, _SHOWN_CHARACTERS)}"' for row in file.rows[:_SHOWN_PROMPTS]]
     more = ", …" if count > _SHOWN_PROMPTS else "."
     yield f"{name} has {count:,} {'prompt' if count == 1 else 'prompts'}: {', '.join(shown)}{more}"
     if file.unused_fields:
@@ -90,8 +90,3 @@ def about_the_file(settings: Settings, file: PromptFile) -> Iterator[str]:
 def _label(image: str) -> str:
     read_image(image)
     return f"{Path(image).name} ({hashlib.sha256(Path(image).read_bytes()).hexdigest()[:8]})"
-
-
-def _shortened(prompt: str) -> str:
-    words = " ".join(prompt.split())
-    return words if len(words) <= _SHOWN_CHARACTERS else f"{words[:_SHOWN_CHARACTERS]}…"

@@ -7,10 +7,9 @@ import msgspec
 from runner.preflight.checkpoints import find_model
 from runner.preflight.machine import Machine
 from vidbench.errors import Refusal
-from vidbench.home import model_location
 from vidbench.settings.merging import merge
 from vidbench.settings.model import Model
-from vidbench.settings.schema import DEFAULTS, SETTINGS, TRANSFORMER_FILES, Settings
+from vidbench.settings.schema import DEFAULTS, SETTINGS, Settings
 from vidbench.settings.values import Values
 
 _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
@@ -19,18 +18,7 @@ _TINY = {"weights": "random", "device": "cpu", "dtype": "float32"}
 def resolve(preset_layers: Sequence[Values], overrides: Values, machine: Machine) -> tuple[Settings, Model]:
     layers = [*preset_layers, overrides]
     stated = DEFAULTS | merge(layers)
-    loads_files = stated["weights"] == "pretrained" and stated["size"] != "tiny"
-    variant = stated["weight_variant"] if loads_files else None
-    replaced = [part for name, part in TRANSFORMER_FILES.items() if stated[name]]
-    model = find_model(
-        model_location(stated["model_id"]),
-        stated["cache_dir"],
-        machine.interpreter,
-        stated["revision"],
-        variant,
-        replaced,
-        stated["pipeline_args"],
-    )
+    model = find_model(stated, machine.interpreter)
     size = _decide_size(stated, model, machine)
     if size == "tiny":
         if not model.tiny.settings:

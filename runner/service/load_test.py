@@ -4,16 +4,11 @@ import asyncio
 import random
 import shutil
 import signal
-import sys
-import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
-
-import msgspec
 
 from runner import events
 from runner.events import Event, Memory
@@ -21,7 +16,7 @@ from runner.preflight.plan import Job
 from runner.service.protocol import Failure, Finished, Server, connected
 from runner.service.shape import fault_in_video
 from runner.video_files import VIDEO_FILE
-from runner.worker.channel import Channel
+from runner.worker.stand_in import stand_in
 from vidbench.settings.prompts import Request
 
 # After Ctrl-C.
@@ -32,13 +27,8 @@ _NO_MEMORY = Memory(None, None, None)
 class LoadTest:
     def __init__(self, job: Job, send: Callable[[Event], None]) -> None:
         assert job.plan.load is not None
-        self._job, self._plan, self._settings, self._load, self._send = (
-            job,
-            job.plan,
-            job.plan.actual,
-            job.plan.load,
-            send,
-        )
+        self._job, self._plan, self._send = job, job.plan, send
+        self._settings, self._load = job.plan.actual, job.plan.load
         self._downloaded: list[int] = []
         self._stopped_at: float | None = None
 
@@ -132,19 +122,10 @@ class LoadTest:
                 shutil.copyfile(self._file_of(number), kept)
 
 
-def main() -> None:
-    job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
-    channel = Channel(job.socket, 0)
-    try:
-        asyncio.run(LoadTest(job, channel.send).run())
-    except KeyboardInterrupt:
-        pass  # Before the first request.
-    except BaseException as error:
-        traceback.print_exc()
-        channel.fail(error)
-    channel.send(events.RankFinished(rank=0))
-    threading.Event().wait()  # Like torchrun, it stays until the supervisor ends it.
+def _run(job: Job, send: Callable[[Event], None]) -> None:
+    with suppress(KeyboardInterrupt):  # Before the first request.
+        asyncio.run(LoadTest(job, send).run())
 
 
 if __name__ == "__main__":
-    main()
+    stand_in(_run)

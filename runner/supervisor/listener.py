@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.events import Event, EventStream, RankStarted
+from runner.events import Event, RankStarted
+from runner.framing import EventStream
 
 _READ_BYTES = 1 << 16
 

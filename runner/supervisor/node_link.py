@@ -10,7 +10,8 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from runner.events import Event, Failed, LineStream
+from runner.events import Event, Failed
+from runner.framing import LineStream
 from runner.lifeline import die_with_parent
 from runner.preflight.nodes import Nodes
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.kinds import CALIBRATION, LOAD_TEST
 from runner.preflight.machine import Machine
 from runner.preflight.plan import Plan, Seat
 from runner.preflight.planning import preflight
@@ -17,7 +16,7 @@ from vidbench.settings.presets import load_preset
 def plan_again(run: Result, machine: Machine) -> Plan:
     if run.facts.nnodes > 1:
         raise Refusal(f"{run.name} ran on several nodes. Start it on each of them: {run.command}")
-    if run.kind in (CALIBRATION, LOAD_TEST):
+    if not run.kind.follows_from_settings:
         raise Refusal(f"{run.name} is a {run.kind.name}. To start it again: {run.command}")
     plan = preflight(load_preset(str(Path(run.folder, SETTINGS_FILE))), {}, machine)
     if plan.actual.device != (device := run.facts.device):

@@ -196,13 +196,9 @@ def _execute(plan: Plan, folder: Path, recorder: Recorder) -> Status:
 def _stop_signals() -> Iterator[list[int]]:
     """Collects the signals that ask to stop. One that is ignored, as under nohup, stays ignored."""
     received: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, frame: received.append(number))
-        for number in _STOP_SIGNALS
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
+    with ExitStack() as restoring:
+        for number in _STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                previous = signal.signal(number, lambda number, frame: received.append(number))
+                restoring.callback(signal.signal, number, previous)
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

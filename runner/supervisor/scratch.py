@@ -29,11 +29,9 @@ def scratch_space() -> Iterator[tuple[Path, Path]]:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        with sweeper:
-            try:
-                yield Path(scratch), Path(short, "socket")
-            finally:
-                sweeper.kill()
+        stack.enter_context(sweeper)
+        stack.callback(sweeper.kill)
+        yield Path(scratch), Path(short, "socket")
 
 
 def _sweep_when_orphaned(scratch: str, *others: str) -> None:

@@ -326,7 +326,7 @@ def test_outside_a_run_measure_does_nothing():
 def test_the_peers_suite_skips_those_without_an_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     planned = schedule(load_suite("peers").members({}), with_gpus(installed=["flash_attn_interface"]))
-    assert [plan.preset for plan in planned.plans] == ["wan_stock", "wan_fast", "wan_sparse"]
+    assert [plan.preset for plan in planned.plans] == ["wan_stock", "wan_fast", "wan_sparse", "wan_fastest"]
     assert [one.name for one in planned.skipped if "peers" in one.reason] == [
         *("xdit", "cache_dit", "xdit_fastest", "cache_dit_fastest")
     ]

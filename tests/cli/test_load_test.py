@@ -90,6 +90,26 @@ def test_the_key_goes_only_to_the_server_and_is_never_stored(capsys, monkeypatch
     assert not any(KEY.encode() in content for content in [*stored, said.encode()])
 
 
+def test_a_gate_judges_the_baselines_waiting_and_failures_also_beside_another_limit(capsys):
+    def measured(**how):
+        with serving(**how) as server:
+            return load_test(capsys, server.url, "--concurrency", 2, "--requests", 20)[1][0]
+
+    slow, fast, faulty = measured(service_s=0.3), measured(), measured(faults={3: 429})
+    between = sum(run["service"]["latency_s"]["p95"] for run in (slow, fast)) / 2
+    both = ("--max-p95", between, "--fail-if-slower", 1000)
+    status, out, _ = call(capsys, "compare", slow["id"], fast["id"], *both, "--json")
+    assert (status, [row["gate"] for row in json.loads(out)["rows"]]) == (3, ["slower", "passed"])
+    for limits in (both, both[2:]):
+        status, _, said = call(capsys, "compare", faulty["id"], fast["id"], *limits)
+        assert (status, said.count("had 1 failed request")) == (1, 1)
+
+
+def test_a_benchmark_alone_does_not_pass_a_limit_on_waiting(capsys):
+    status, _, said = call(capsys, "compare", stored_run("shapes_stock").id, "--max-p95", 60)
+    assert (status, "only a load test gives" in said) == (2, True)
+
+
 async def test_a_sweep_says_which_load_holds_in_the_terminal_the_exports_and_the_dashboard(capsys, tmp_path):
     words = ["--concurrency", "1, 4", "--requests", 20, "--max-p95", "60s", "--output", tmp_path / "sweep.md"]
     benchmark = stored_run("shapes_stock", prompt="a dog")

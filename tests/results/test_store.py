@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runner.results.analysis.lookup import find_run
-from runner.results.reports.exports.formats import in_format
+from runner.results.reports.exports.formats import FORMATS
 from runner.results.reports.exports.markdown import to_markdown
 from runner.results.reports.run_report import run_report
 from runner.results.store.folders import load_history, open_run
@@ -114,5 +114,5 @@ def test_no_wrong_type_in_a_result_ends_in_a_traceback_or_hides_another_run(tmp_
         assert (other in history.results, len(history.results) + len(history.problems)) == (True, 2)
         for run in [run for run in history.results if run != other]:
             opened += 1
-            to_markdown(run_report(run)), in_format(compared(open_run(source), run), "md"), listing_of(run)
+            to_markdown(run_report(run)), FORMATS["md"](compared(open_run(source), run)), listing_of(run)
     assert opened

@@ -1,5 +1,8 @@
 """What `--slurm` asks for, and how it reads a job's end. `tests.benchmarks.under_slurm` runs the real thing."""
 
+import os
+import time
+
 import pytest
 
 from runner import slurm_jobs
@@ -97,3 +100,18 @@ def test_a_run_waits_while_its_job_is_listed_and_then_has_slurms_reason(monkeypa
         monkeypatch.setattr(slurm_jobs, "_list_jobs", lambda listing=listing: listing)
         assert (is_alive(folder), open_run(folder).status) == ((False, status) if listing == {} else (True, "queued"))
     assert cause in open_run(folder).error.message
+
+
+def test_slurm_is_asked_again_for_a_job_that_was_just_submitted_and_not_for_those_long_gone(monkeypatch, tmp_path):
+    def submitted(name, ago_s):
+        (mark := tmp_path / name / slurm_jobs.SUBMITTED).parent.mkdir(parents=True)
+        mark.touch()
+        os.utime(mark, (time.time() - ago_s,) * 2)
+        return tmp_path / name
+
+    job = slurm_jobs.Listed("7", "PENDING", "Resources")
+    answers = iter([{}, {"vidbench-new": job}])
+    monkeypatch.setattr(slurm_jobs, "_listings", {})
+    monkeypatch.setattr(slurm_jobs, "_list_jobs", answers.__next__)
+    assert [slurm_jobs.listed_job(submitted(name, 3600)) for name in "abc"] == [None] * 3
+    assert slurm_jobs.listed_job(submitted("new", 0)) == job

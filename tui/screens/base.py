@@ -1,7 +1,8 @@
 """What the three main screens share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
@@ -62,37 +63,40 @@ class MainScreen(Screen[None]):
     def complain(self, problem: object) -> None:
         self.notify(printable(str(problem)), severity="error", timeout=10, markup=False)
 
+    @contextmanager
+    def showing_refusals(self) -> Iterator[None]:
+        """A refusal ends the block, and becomes a complaint."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.complain(refusal)
+
     async def confirm(self, question: str) -> bool:
         return await self.app.push_screen_wait(Confirm(question)) is True
 
     async def write_file(self, write: Callable[[bool], None]) -> bool:
         """Gives `write` whether to force it, which is only after a yes. Says if the file was written."""
-        try:
+        with self.showing_refusals():
             try:
                 await asyncio.to_thread(write, False)
             except WouldReplace as refusal:
                 if not await self.confirm(f"{refusal.loss} Replace it?"):
                     return False
                 await asyncio.to_thread(write, True)
-        except Refusal as refusal:
-            self.complain(refusal)
-            return False
-        return True
+            return True
+        return False
 
     def copy(self, text: str, what: str) -> None:
         self.app.copy_to_clipboard(text)
         self.tell(f"Sent {what} to the terminal's clipboard.")
 
     def copy_usage(self, folder: Path) -> None:
-        try:
+        with self.showing_refusals():
             run = open_run(folder)
-        except Refusal as refusal:
-            self.complain(refusal)
-            return
-        if obstacle := why_not_to_use(run):
-            self.tell(f"{run.name} has no code to copy. {obstacle}")
-        else:
-            self.copy(usage_code(run), f"the Python that applies {run.name}")
+            if obstacle := why_not_to_use(run):
+                self.tell(f"{run.name} has no code to copy. {obstacle}")
+            else:
+                self.copy(usage_code(run), f"the Python that applies {run.name}")
 
     def stop_run(self, run: FollowedRun | None) -> None:
         if run is None or run.state.finished:
@@ -109,15 +113,13 @@ class MainScreen(Screen[None]):
             """In one thread, which goes on to its end even if the user quits."""
             return start_detached([plan_again(open_run(folder), self.bench.machine())])
 
-        try:
+        with self.showing_refusals():
             try:
                 self.show_queued(await asyncio.to_thread(start))
             except NeedsConsent as needed:
                 if await self.confirm(f"{needed.code.question}\nRun that code?"):
                     agree_to(needed.code)
                     self.show_queued(await asyncio.to_thread(start))
-        except Refusal as refusal:
-            self.complain(refusal)
 
     def show_queued(self, folders: list[Path]) -> None:
         """Goes to the live screen only for a run that starts now, so that several can be queued in a row."""

@@ -78,10 +78,8 @@ class SettingsForm(ModalScreen[FormOutcome]):
         self._before_edit = self._changes
         self._resolved: Values = {}
         self._table = SettingsTable(Column("Setting"), Column("Value"), empty="No setting matches.")
-        self._filter, self._input = (
-            FilterInput("find a setting", self._table),
-            ValueInput(compact=True, highlight_cursor_line=False),
-        )
+        self._filter = FilterInput("find a setting", self._table)
+        self._input = ValueInput(compact=True, highlight_cursor_line=False)
         self._help, self._verdict = Static(id="help"), Static(id="verdict")
         self._edited: str | None = None
 

@@ -14,7 +14,6 @@ from runner.results.reports.terminal import draw_report, plain
 from runner.results.store.folders import load_history
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, Pick, Reader
-from vidbench.errors import Refusal
 
 
 async def gate_runs(screen: MainScreen, comparison: Comparison) -> None:
@@ -34,11 +33,8 @@ async def gate_labels(screen: MainScreen) -> None:
         Pick("Which is held against it?", [one for one in labels if one != before])
     )
     if after and (limits := await _ask_limits(screen)):
-        try:
+        with screen.showing_refusals():
             report = await asyncio.to_thread(lambda: pairing_report(pair_up((before, after), load_history(), limits)))
-        except Refusal as refusal:
-            screen.complain(refusal)
-        else:
             screen.app.push_screen(Reader("Gate", draw_report(report)))
 
 

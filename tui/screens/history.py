@@ -1,6 +1,8 @@
 """Past runs: find them, compare them, and export the comparison."""
 
 import asyncio
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,18 +16,18 @@ from runner.results.analysis.comparison import Comparison
 from runner.results.analysis.entry import into_entries
 from runner.results.analysis.perceptual import DEFAULT_MODEL
 from runner.results.reports.comparison_report import comparison_report
+from runner.results.reports.exports.files import export, format_for
 from runner.results.reports.exports.formats import FORMATS
 from runner.results.reports.terminal import draw_report, plain
 from runner.results.reports.trend_report import trend_report
-from runner.results.store.folders import open_run
+from runner.results.store.folders import open_run, set_label, set_note
 from runner.results.store.listing import Listing
 from runner.results.store.selecting import Selection, select
 from tui.model.followed_run import Replay
 from tui.model.workbench import Workbench
 from tui.screens import gating, housekeeping
 from tui.screens.base import DeckScreen
-from tui.screens.dialogs import Ask, Reader
-from tui.screens.exporting import export_to_file
+from tui.screens.dialogs import Ask, Reader, typed_path
 from tui.widgets.filter_input import FilterInput
 from tui.widgets.history.comparison_deck import ComparisonDeck
 from tui.widgets.history.drawings import letter
@@ -36,6 +38,7 @@ from vidbench.errors import Refusal
 from vidbench.settings.values import parse_values
 
 _SETTLE_S = 0.08
+_EXPORT_QUESTION = "Export Markdown with its charts to (or end it in .html for videos, .csv or .json)"
 
 
 class HistoryScreen(DeckScreen):
@@ -157,12 +160,10 @@ class HistoryScreen(DeckScreen):
         self._deck.show(subject)
 
     async def _selected_comparison(self) -> Comparison | None:
-        try:
-            keys = self._selection()
-            return await asyncio.to_thread(_comparison_of, keys, keys == self._perceived, self._price) if keys else None
-        except Refusal as refusal:
-            self.complain(refusal)
-            return None
+        if keys := self._selection():
+            with self.showing_refusals():
+                return await asyncio.to_thread(_comparison_of, keys, keys == self._perceived, self._price)
+        return None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return bool(self._runs or self.bench.unreadable) or action not in ("zoom", "turn")
@@ -235,11 +236,8 @@ class HistoryScreen(DeckScreen):
     async def action_replay(self) -> None:
         if key := self._table.current:
             going = next((run for run in self.bench.follower.active if run.folder == Path(key)), None)
-            try:
+            with self.showing_refusals():
                 self.bench.follower.pinned = going or await asyncio.to_thread(Replay, Path(key))
-            except Refusal as refusal:
-                self.complain(refusal)
-            else:
                 self.app.switch_mode("live")
 
     def action_again(self) -> None:
@@ -253,21 +251,19 @@ class HistoryScreen(DeckScreen):
     @work
     async def action_label(self) -> None:
         if run := self._runs.get(self._table.current or ""):
-            await housekeeping.label(self, run)
+            await housekeeping.annotate(self, f"Label for {run.name}", run.label, partial(set_label, Path(run.folder)))
 
     @work
     async def action_note(self) -> None:
         if run := self._runs.get(self._table.current or ""):
-            await housekeeping.note(self, run)
+            await housekeeping.annotate(self, f"Note on {run.name}", run.note, partial(set_note, Path(run.folder)))
 
     @work
     async def action_trend(self) -> None:
         if run := self._runs.get(self._table.current or ""):
-            try:
+            with self.showing_refusals():
                 history = await asyncio.to_thread(select, Selection(preset=run.preset))
                 self.app.push_screen(Reader("Trend", draw_report(trend_report(run.preset, history.results))))
-            except Refusal as refusal:
-                self.complain(refusal)
 
     @work
     async def action_pack(self) -> None:
@@ -294,8 +290,14 @@ class HistoryScreen(DeckScreen):
 
     @work
     async def action_export(self, format_name: str | None = None) -> None:
-        if comparison := await self._selected_comparison():
-            await export_to_file(self, comparison, format_name)
+        """Without a format, the file's ending gives it."""
+        if (comparison := await self._selected_comparison()) is None:
+            return
+        question = "Export to" if format_name else _EXPORT_QUESTION
+        suggestion = f"comparison-{datetime.now():%m%d-%H%M%S}.{'csv' if format_name else 'md'}"
+        path = await self.app.push_screen_wait(Ask(question, typed_path, suggestion))
+        if path and await self.write_file(partial(export, comparison, format_name or format_for(path), path)):
+            self.tell(f"Wrote {path}")
 
     @work
     async def action_copy(self) -> None:

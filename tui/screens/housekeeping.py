@@ -5,29 +5,22 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runner.results.store.folders import delete_run, set_label, set_note
+from runner.results.store.folders import delete_run
 from runner.results.store.journal import is_alive
-from runner.results.store.listing import Listing
 from runner.results.store.packing import pack
 from runner.results.store.pruning import bulky_files, bytes_of, prune
 from runner.results.text import byte_size
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask
-from vidbench.errors import Refusal, counted
+from vidbench.errors import counted
 
 _NAMES_SHOWN = 8
 
 
-async def label(screen: MainScreen, run: Listing) -> None:
-    typed = await screen.app.push_screen_wait(Ask(f"Label for {run.name}; empty removes it", str, run.label))
+async def annotate(screen: MainScreen, question: str, current: str, store: Callable[[str], None]) -> None:
+    typed = await screen.app.push_screen_wait(Ask(f"{question}; empty removes it", str, current))
     if typed is not None:
-        await _change_runs(screen, [partial(set_label, Path(run.folder), typed)])
-
-
-async def note(screen: MainScreen, run: Listing) -> None:
-    typed = await screen.app.push_screen_wait(Ask(f"Note on {run.name}; empty removes it", str, run.note))
-    if typed is not None:
-        await _change_runs(screen, [partial(set_note, Path(run.folder), typed)])
+        await _change_runs(screen, [partial(store, typed)])
 
 
 async def pack_runs(screen: MainScreen, folders: list[Path]) -> None:
@@ -60,8 +53,6 @@ async def prune_runs(screen: MainScreen, folders: list[Path]) -> None:
 
 async def _change_runs(screen: MainScreen, changes: list[Callable[[], None]]) -> None:
     for change in changes:
-        try:
+        with screen.showing_refusals():
             await asyncio.to_thread(change)
-        except Refusal as refusal:
-            screen.complain(refusal)
     await asyncio.to_thread(screen.bench.list_runs)

@@ -166,11 +166,9 @@ class LiveScreen(DeckScreen):
             self.bench.follower.pinned = runs[(runs.index(self._shown) + 1) % len(runs) if self._shown in runs else 0]
 
     def action_report(self) -> None:
-        try:
-            if self._shown:
+        if self._shown:
+            with self.showing_refusals():
                 self.app.push_screen(Reader("Report", draw_report(run_report(open_run(self._shown.folder)))))
-        except Refusal as refusal:
-            self.complain(refusal)
 
     def action_pause(self) -> None:
         if isinstance(self._shown, Replay):

@@ -28,7 +28,6 @@ from tui.widgets.presets.preset_table import PresetTable, preset_cells
 from tui.widgets.presets.queue_table import QueueTable
 from tui.widgets.row_table import Row, RowTable
 from tui.widgets.text_panel import ScrollPanel, set_subtitle, set_title
-from vidbench.errors import Refusal
 from vidbench.settings.declaring import as_text
 from vidbench.settings.values import Values, canonical
 
@@ -76,17 +75,14 @@ class PresetsScreen(MainScreen):
 
     @work(exclusive=True, group="assess")
     async def _assess(self) -> None:
-        try:
+        with self.showing_refusals():
             machine = await asyncio.to_thread(self.bench.machine)
-        except Refusal as refusal:
-            self.complain(refusal)
-            return
-        requests = self.shelf.unassessed()
-        # Those that may have to wait for the hub hold nothing else up.
-        for is_slow in (False, True):
-            batch = [request for request in requests if request.choices[0].may_ask_the_hub == is_slow]
-            await asyncio.to_thread(self.shelf.assess, batch, machine)
-            self._show_rows()
+            requests = self.shelf.unassessed()
+            # Those that may have to wait for the hub hold nothing else up.
+            for is_slow in (False, True):
+                batch = [request for request in requests if request.choices[0].may_ask_the_hub == is_slow]
+                await asyncio.to_thread(self.shelf.assess, batch, machine)
+                self._show_rows()
 
     @on(Input.Changed)
     def _show_rows(self) -> None:
@@ -204,20 +200,16 @@ class PresetsScreen(MainScreen):
 
     @work
     async def action_choose_gpus(self) -> None:
-        try:
-            gpus = await asyncio.to_thread(lambda: describe_gpus(self.bench.machine()))
-        except Refusal as refusal:
-            self.complain(refusal)
-            return
-        if not gpus:
-            self.tell("This machine has no GPU, so presets run at the tiny size on the CPU.")
-            return
         question = (
             "Space ticks the GPUs to use. A run takes as many as it needs, from the first. None ticked means all."
         )
-        if (chosen := await self.app.push_screen_wait(PickSeveral(question, gpus, self.shelf.gpus))) is not None:
-            self.shelf.gpus = chosen
-            self._changed()
+        with self.showing_refusals():
+            gpus = await asyncio.to_thread(lambda: describe_gpus(self.bench.machine()))
+            if not gpus:
+                self.tell("This machine has no GPU, so presets run at the tiny size on the CPU.")
+            elif (chosen := await self.app.push_screen_wait(PickSeveral(question, gpus, self.shelf.gpus))) is not None:
+                self.shelf.gpus = chosen
+                self._changed()
 
     @work
     async def action_choose_rounds(self) -> None:
@@ -264,9 +256,6 @@ class PresetsScreen(MainScreen):
             self.shelf.marked = []
             self._show_rows()
             self._start(self.shelf.request(keys).changed(changes or {}))
-
-    def action_diagnose(self) -> None:
-        self.action_start({"scope": "attention"})
 
     @work
     async def _start(self, request: Request) -> None:

@@ -10,7 +10,6 @@ from tui.model.request import Offer, Request, plan_or_offer
 from tui.model.tuning import split_flags, start_tuning
 from tui.screens.base import MainScreen
 from tui.screens.dialogs import Ask, Pick
-from vidbench.errors import Refusal
 from vidbench.settings.values import preset_of
 
 
@@ -20,30 +19,24 @@ async def start(screen: MainScreen, request: Request) -> None:
         outcome = plan_or_offer(request.read_again(), screen.bench.machine())
         return outcome if isinstance(outcome, Offer) else (outcome, _queue(outcome))
 
-    try:
+    with screen.showing_refusals():
         outcome = await asyncio.to_thread(queue_or_offer)
         if isinstance(outcome, Offer):
             if (way := await screen.app.push_screen_wait(Pick(outcome.reason, list(outcome.ways)))) is None:
                 return
             outcome = outcome.ways[way], await asyncio.to_thread(_queue, outcome.ways[way])
-    except Refusal as refusal:
-        screen.complain(refusal)
-        return
-    planned, folders = outcome
-    screen.show_queued(folders)
-    if planned.skipped:
-        screen.complain(f"Skipped {', '.join(one.name for one in planned.skipped)}. {planned.skipped[0].reason}")
+        planned, folders = outcome
+        screen.show_queued(folders)
+        if planned.skipped:
+            screen.complain(f"Skipped {', '.join(one.name for one in planned.skipped)}. {planned.skipped[0].reason}")
 
 
 async def tune(screen: MainScreen, request: Request) -> None:
     question = "Find the fastest settings. You can add --world-size 4, --max-memory 60GB, --min-psnr 30 or --lossless."
     if (flags := await screen.app.push_screen_wait(Ask(question, split_flags, "--budget 30m"))) is None:
         return
-    try:
+    with screen.showing_refusals():
         await asyncio.to_thread(start_tuning, request, flags)
-    except Refusal as refusal:
-        screen.complain(refusal)
-    else:
         screen.tell("The search has begun. Its winner will join your presets, and F follows it.")
 
 

@@ -61,12 +61,6 @@ class RowTable(ScrollView, can_focus=True):
         """The cursor is on another row."""
 
     @dataclass
-    class Clicked(Message):
-        """A click in the marks' column, or a double click, which stand for these keys."""
-
-        key: str
-
-    @dataclass
     class HeaderClicked(Message):
         heading: str
 
@@ -120,11 +114,10 @@ class RowTable(ScrollView, can_focus=True):
             self.post_message(self.HeaderClicked(starts[-1] if starts else ""))
         elif (index := offset.y - 1 + self.scroll_offset.y) < len(self._rows) and self._rows[index].key:
             self._place_cursor(index, 1, self.current)
-            if offset.x < _MARK_CELLS or event.chain == 2:
-                self.post_message(self.Clicked("space" if offset.x < _MARK_CELLS else "enter"))
-
-    def on_row_table_clicked(self, event: Clicked) -> None:
-        self.app.simulate_key(event.key)
+            if offset.x < _MARK_CELLS:
+                self.app.simulate_key("space")
+            elif event.chain == 2:
+                self.app.simulate_key("enter")
 
     def render_line(self, y: int) -> Strip:
         base, index = self.rich_style, y - 1 + self.scroll_offset.y

@@ -2,7 +2,6 @@
 
 from rich.console import RenderableType
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
@@ -23,11 +22,8 @@ class TextPanel(Static):
 
 class ScrollPanel(VerticalScroll):
     def __init__(self, content: RenderableType = "", id: str | None = None) -> None:
-        super().__init__(id=id)
         self._body = Static(content, markup=False)
-
-    def compose(self) -> ComposeResult:
-        yield self._body
+        super().__init__(self._body, id=id)
 
     def show(self, content: RenderableType) -> None:
         if content != self._body.content:

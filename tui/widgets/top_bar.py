@@ -1,6 +1,5 @@
 """The line above every screen: where you are, and what is running."""
 
-from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
 
@@ -24,14 +23,8 @@ class ModeTab(Static):
 
 class TopBar(Horizontal):
     def __init__(self, mode: str) -> None:
-        super().__init__()
-        self._mode = mode
-
-    def compose(self) -> ComposeResult:
-        yield Static("vidbench", id="brand")
-        for mode in MODES:
-            yield ModeTab(mode, mode == self._mode)
-        yield TextPanel(id="now")
+        tabs = [ModeTab(one, one == mode) for one in MODES]
+        super().__init__(Static("vidbench", id="brand"), *tabs, TextPanel(id="now"))
 
     def show(self, active: list[FollowedRun]) -> None:
         parts = []

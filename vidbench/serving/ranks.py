@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -56,14 +56,10 @@ def requiring_the_same_request(mesh: Mesh, pipeline: Pipeline) -> Iterator[None]
                 "same seed."
             )
 
-    hooks = [
-        one.register_forward_pre_hook(compare, with_kwargs=True, prepend=True) for one in transformers_of(pipeline)
-    ]
-    try:
+    with ExitStack() as hooks:
+        for transformer in transformers_of(pipeline):
+            hooks.enter_context(transformer.register_forward_pre_hook(compare, with_kwargs=True, prepend=True))
         yield
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 def _sample(states: Tensor) -> Tensor:

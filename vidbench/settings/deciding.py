@@ -48,17 +48,13 @@ def check_on_model(settings: Settings, model: Model) -> None:
     for technique in techniques_on(settings):
         name, value = next(iter(technique.changed.items()))
         if technique.needs_family and model.family == GENERIC:
-            raise needs_a_family(name, value, model)
+            raise Refusal(
+                f"{name} = {as_text(value)} needs a known model family, and {model.pipeline.class_name} has none. "
+                f"Use --{name} {as_text(DEFAULTS[name])}. Kernels, compiling, offload, FP8 and plugins work."
+            )
         if name in model.traits.lacks:
             raise Refusal(f"{name} does not work on {model.title}. Use --{name} {as_text(DEFAULTS[name])}.")
         technique.refuse_model(model)
-
-
-def needs_a_family(name: str, value: object, model: Model) -> Refusal:
-    return Refusal(
-        f"{name} = {as_text(value)} needs a known model family, and {model.pipeline.class_name} has none. "
-        f"Use --{name} {as_text(DEFAULTS[name])}. Kernels, compiling, offload, FP8 and plugins work."
-    )
 
 
 def substitutions(settings: Settings, **others: Any) -> tuple[Substitution, ...]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -82,20 +82,6 @@ class Dependency(NamedTuple):
     setting: str
     is_off: Callable[[Any], bool]
     dependents: tuple[str, ...]
-
-
-def describe(name: str, annotation: Any, default: Any, usual_role: Role) -> Setting:
-    base, meta = get_args(annotation)
-    choices = get_args(base) if get_origin(base) is Literal else meta.extra["names"]
-    if get_origin(base) is Union:
-        base = get_args(base)[0]
-    role, agreement = meta.extra["role"] or usual_role, meta.extra["agreement"]
-    if agreement is None:
-        agreement = Agreement.TIMES if role is Role.WORKLOAD else Agreement.RESUMING
-    kind, group = str if choices else get_origin(base) or base, meta.extra["group"]
-    return Setting(
-        name, group, meta.description, annotation, kind, choices, default, role, agreement, meta.extra["form"]
-    )
 
 
 def is_function(value: object) -> bool:

@@ -1,19 +1,30 @@
 """All settings together. The flags, the dashboard's form and the reference page are derived from this."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, Union, get_args, get_origin
 
 import msgspec
 
 from vidbench.settings.core import CoreSettings
-from vidbench.settings.declaring import GROUPS, Role, Setting, describe, is_function
+from vidbench.settings.declaring import GROUPS, Agreement, Role, Setting, is_function
 from vidbench.settings.technique_fields import TechniqueFields
 
 
 def _describe(field: msgspec.structs.FieldInfo) -> Setting:
+    base, meta = get_args(field.type)
+    group, role, agreement, form = (meta.extra[key] for key in ("group", "role", "agreement", "form"))
+    choices = get_args(base) if get_origin(base) is Literal else meta.extra["names"]
+    if get_origin(base) is Union:
+        base = get_args(base)[0]
+    kind = str if choices else get_origin(base) or base
     default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-    usual_role = Role.MEASUREMENT if field.name in CoreSettings.__struct_fields__ else Role.TECHNIQUE
-    return describe(field.name, field.type, None if default is msgspec.NODEFAULT else default, usual_role)
+    if default is msgspec.NODEFAULT:
+        default = None
+    if role is None:
+        role = Role.MEASUREMENT if field.name in CoreSettings.__struct_fields__ else Role.TECHNIQUE
+    if agreement is None:
+        agreement = Agreement.TIMES if role is Role.WORKLOAD else Agreement.RESUMING
+    return Setting(field.name, group, meta.description, field.type, kind, choices, default, role, agreement, form)
 
 
 def _place(setting: Setting) -> tuple[int, bool]:

@@ -7,7 +7,7 @@ from vidbench.home import SHIPPED_PRESETS
 from vidbench.settings.merging import merge
 from vidbench.settings.presets import load_preset, preset_files, toml_files
 from vidbench.settings.schema import DEFAULTS, LORA_SETTINGS, TECHNIQUES, TRANSFORMER_FILES, Settings
-from vidbench.settings.values import Values, canonical
+from vidbench.settings.values import canonical
 
 _LINE_CHARACTERS = 76
 _OF_THE_RECIPE = (*LORA_SETTINGS, *TRANSFORMER_FILES, "scheduler", "flow_shift")
@@ -15,7 +15,8 @@ _OF_THE_RECIPE = (*LORA_SETTINGS, *TRANSFORMER_FILES, "scheduler", "flow_shift")
 
 def apply_snippet(settings: Settings, preset: str = "", caution: str = "") -> str:
     """Empty for stock. It names `preset` only if that ships with vidbench, so that the lines work on any machine."""
-    if not (techniques := _techniques(settings)):
+    techniques = {name: getattr(settings, name) for name in TECHNIQUES if getattr(settings, name) != DEFAULTS[name]}
+    if not techniques:
         return ""
     arguments = [f"{name}={_literal(value)}" for name, value in techniques.items()]
     if path := toml_files(SHIPPED_PRESETS).get(canonical(preset)):
@@ -29,10 +30,6 @@ def apply_snippet(settings: Settings, preset: str = "", caution: str = "") -> st
             arguments = [_literal(path.stem), *(f"{name}={_literal(value)}" for name, value in changes.items())]
     comments = [f"# {remark}" for remark in (caution, *_remarks(settings)) if remark]
     return "\n".join(["import vidbench", "", *comments, *_call(["pipe", *arguments])])
-
-
-def _techniques(settings: Settings) -> Values:
-    return {name: getattr(settings, name) for name in TECHNIQUES if getattr(settings, name) != DEFAULTS[name]}
 
 
 def _literal(value: object) -> str:

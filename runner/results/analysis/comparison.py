@@ -41,9 +41,10 @@ class Row:
 
     @property
     def beyond_rounding_db(self) -> float | None:
-        if self.yardsticks is None or self.run.facts.frames_compressed:
+        """0 is within it."""
+        if self.yardsticks is None or self.run.facts.frames_compressed or (worst := self.fidelity.worst()) is None:
             return None
-        return self.yardsticks.beyond_rounding_db(self.fidelity)
+        return max(self.yardsticks.least_psnr_db - worst, 0.0)
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,10 @@ class Comparison:
         return Table(["", *names], differing_facts([row.run for row in self.rows], places))
 
 
-def by_workload(entries: list[Entry]) -> list[Comparison]:
+def by_workload(entries: list[Entry], limits: Limits = NO_LIMITS) -> list[Comparison]:
     """A comparison for each workload, as a matrix of shapes needs. Each has its first entry for a baseline."""
-    if Comparison(entries).is_of_load_tests:
-        return [Comparison(entries)]
+    if (whole := Comparison(entries, limits)).is_of_load_tests:
+        return [whole]
     groups: list[list[Entry]] = []
     for entry in entries:
         rivals = (one for one in groups if not workload_difference(one[0].lead, entry.lead, among_recipes=True))
@@ -136,7 +137,7 @@ def by_workload(entries: list[Entry]) -> list[Comparison]:
     for number, group in enumerate(groups):
         for entry, place in zip(group, baseline_places(group), strict=True):
             parts.setdefault((number, place), []).append(entry)
-    return list(map(Comparison, parts.values()))
+    return [Comparison(part, limits) for part in parts.values()]
 
 
 def baseline_places(entries: list[Entry]) -> list[int]:

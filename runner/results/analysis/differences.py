@@ -54,8 +54,5 @@ def _facts(result: Result) -> Iterator[tuple[str, Any]]:
 
 
 def _commit_text(state: dict[str, Any]) -> str:
-    return (
-        f"{state['commit'][:12]}, dirty ({state['diff_sha256'][:6]})"
-        if state["diff_sha256"]
-        else str(state["commit"][:12])
-    )
+    dirty = f", dirty ({state['diff_sha256'][:6]})" if state["diff_sha256"] else ""
+    return f"{state['commit'][:12]}{dirty}"

@@ -40,13 +40,10 @@ class Entry:
         """In ms, with all rounds and repeats end to end."""
         return [ms for run in self.runs for repeat in run.step_ms for ms in repeat]
 
-    @property
-    def cards(self) -> set[str]:
-        return {uuid for run in self.runs for uuid in run.gpu_uuids.values()}
-
     def has_other_cards_than(self, other: "Entry") -> bool:
         """More cards, or fewer, are not other ones."""
-        return bool(self.cards - other.cards and other.cards - self.cards)
+        ours, theirs = ({uuid for run in one.runs for uuid in run.gpu_uuids.values()} for one in (self, other))
+        return bool(ours - theirs and theirs - ours)
 
     @property
     def device_peak_bytes(self) -> int | None:

@@ -88,12 +88,8 @@ class Fidelity:
 
 
 def fidelity(baseline: Result, run: Result) -> Fidelity:
-    if (
-        run.id == baseline.id
-        or baseline.service
-        or run.service
-        or workload_difference(baseline, run, among_recipes=True)
-    ):
+    both_have_videos = baseline.kind.makes_the_videos and run.kind.makes_the_videos
+    if run.id == baseline.id or not both_have_videos or workload_difference(baseline, run, among_recipes=True):
         return Fidelity()
     if differing := [name for name in reasons_to_differ(baseline, run) if name not in RECIPE]:
         return Fidelity(note=f"their outputs are not compared, because they differ in {', '.join(differing)}")

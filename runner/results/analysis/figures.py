@@ -56,13 +56,13 @@ def computed_steps(run: Result) -> float | None:
     if run.computed_steps is not None:
         return int(run.computed_steps) if run.computed_steps.is_integer() else run.computed_steps
     is_whole = run.status == "ok" and run.asked.step_cache == "none" and not may_skip_unseen(run.asked)
-    return run.facts.steps if is_whole and run.kind.times_the_workload and not run.service else None
+    return run.facts.steps if is_whole and run.kind.makes_the_videos else None
 
 
 def _statistic(
-    samples: Callable[[Entry], list[float]], compute: Callable[[list[float]], float], least: int = 2
+    samples: Callable[[Entry], list[float]], compute: Callable[[list[float]], float]
 ) -> Callable[[Entry], float | None]:
-    return lambda entry: compute(values) if len(values := samples(entry)) >= least else None
+    return lambda entry: compute(values) if len(values := samples(entry)) > 1 else None
 
 
 def _step_percentile(percent: int) -> Callable[[Entry], float | None]:

@@ -44,11 +44,18 @@ def describe(rulings: list[Ruling]) -> list[str]:
 
 
 def rule(comparison: Comparison) -> list[Ruling]:
-    others = [row for row in comparison.rows if row.speedup]
-    if comparison.limits.given == ["most_p95_s"] and comparison.is_of_load_tests:
-        others = comparison.rows  # That limit needs no baseline.
-    rulings = (ruling for row in others for ruling in rule_on(row, comparison.baseline_of(row), comparison.limits))
+    rulings = (ruling for row in comparison.rows for ruling in rule_in(comparison, row))
     return list(dict.fromkeys(rulings))  # What is said of a baseline is said once.
+
+
+def rule_in(comparison: Comparison, row: Row) -> list[Ruling]:
+    """The limit on waiting needs no baseline, so it holds for one too, unless that is a benchmark beside load tests."""
+    if row.speedup:
+        return list(rule_on(row, comparison.baseline_of(row), comparison.limits))
+    most_s = comparison.limits.most_p95_s
+    if most_s is not None and (row.run.service or len(comparison.rows) == 1):
+        return list(rule_on(row, row, Limits(most_p95_s=most_s)))
+    return []
 
 
 def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
@@ -60,14 +67,14 @@ def rule_on(row: Row, baseline: Row, limits: Limits) -> Iterator[Ruling]:
         if one.entry.cut_short:
             last = one.entry.cut_short[-1]
             yield Ruling("inconclusive", f"A round of {one.name} is {last.status} ({last.id}). Add --resume to finish.")
+        if lost := sum(run.service.failed for run in one.entry.runs if run.service):
+            yield Ruling("failed", f"{one.name} had {counted(lost, 'failed request')}.")
         yield from _on_an_unchecked_output(one)
     if crowded := {one.name: run.disturbance for one in (baseline, row) for run in one.entry.runs if run.disturbance}:
         cause = f"{' and '.join(dict.fromkeys(crowded.values()))} during {' and '.join(crowded)}"
         yield Ruling("inconclusive", f"{row.name} is inconclusive: {cause}. Run again with --wait-idle.")
     elif limits.slower_percent is not None:
         yield _on_speed(row, baseline.entry, limits.slower_percent)
-    if limits.given and (lost := sum(run.service.failed for run in row.entry.runs if run.service)):
-        yield Ruling("failed", f"{row.name} had {counted(lost, 'failed request')}.")
     if limits.most_p95_s is not None:
         yield on_waiting(row, limits.most_p95_s)
     if limits.memory_percent is not None:

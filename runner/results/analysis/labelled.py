@@ -1,7 +1,7 @@
 """The runs that carry a label: for each preset the latest, whatever became of it."""
 
 from runner.results.analysis.entry import Entry, into_entries
-from runner.results.store.labels import is_current, is_since_request, request_names
+from runner.results.store.labels import is_current, request_names
 from runner.results.store.result import Result
 from vidbench.errors import Refusal, nearest
 from vidbench.settings.values import canonical
@@ -32,7 +32,7 @@ def _current(name: str, by_file: dict[str, list[Entry]]) -> dict[str, Entry]:
     for reference, entries in by_file.items():
         for number, entry in enumerate(entries, 1):
             key = name if len(by_file) == 1 else f"{name} ({reference})"
-            if is_since_request(_newest(entry), request_names(entry.lead.name, reference)[1]):
+            if is_current(_newest(entry), request_names(entry.lead.name, reference)[1]):
                 found[key if number == 1 else f"{key} #{number}"] = entry
     return found
 

@@ -60,7 +60,7 @@ def find_newest_entries(wanted: str) -> list[Entry]:
 
 
 def _is_comparable(run: Result) -> bool:
-    return run.kind.times_the_workload and run.has_all_ranks and not run.service
+    return run.kind.makes_the_videos and run.has_all_ranks
 
 
 def _distance_from_preset(run: Result) -> int:

@@ -29,10 +29,6 @@ class FrameScores(msgspec.Struct, frozen=True):
     def psnr_db(self) -> float:
         return as_psnr_db(fmean(self.squared_errors))
 
-    @property
-    def worst_frame(self) -> int:
-        return self.squared_errors.index(max(self.squared_errors))
-
 
 def as_psnr_db(squared_error: float) -> float:
     return 10 * math.log10(255**2 / squared_error) if squared_error else math.inf

@@ -31,10 +31,6 @@ class Pairing:
         return self.doubts + [ruling for pair in self.pairs for ruling in pair.rulings]
 
     @property
-    def comparisons(self) -> list[Comparison]:
-        return [pair.comparison for pair in self.pairs if pair.comparison]
-
-    @property
     def verdicts(self) -> list[str]:
         """What passed is in the table."""
         troubles = [ruling for ruling in self.rulings if ruling.outcome != "passed"]

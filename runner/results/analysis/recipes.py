@@ -39,7 +39,7 @@ def reasons_to_differ(baseline: Result, run: Result) -> list[str]:
                 for at, one in enumerate(loras, 1)
             ]
         found |= {name: result.asked.pipeline_args.get(name) for name in SCHEDULE_ARGUMENTS}
-        if not family_named(result.family).traits.reads_fps:
+        if not family_named(result.facts.family).traits.reads_fps:
             del found["fps"]
         if result.asked.weights == "random":
             found["the device or dtype that drew the random weights"] = (result.cards[:1], result.facts.dtype)

@@ -22,30 +22,21 @@ _TECHNIQUES = [
 
 
 def relative_figures(
-    entries: list[Entry], fidelity: Callable[[Entry], Fidelity], baseline_of: Callable[[Entry], Entry] | None = None
+    entries: list[Entry], fidelity: Callable[[Entry], Fidelity], baseline_of: Callable[[Entry], Entry]
 ) -> tuple[Figure, ...]:
-    """Without `baseline_of`, the first entry is the baseline."""
-
     def of_a_measure(measure: Measure) -> tuple[Figure, Figure]:
-        def mean(entry: Entry) -> float | None:
-            found = fidelity(entry)
-            return found.mean(measure) if found.videos else getattr(found, measure.key, None)
-
         key, label, unit, headline = measure.key, measure.label, measure.unit, measure is PSNR
         return (
-            Figure(key, label, unit, None, mean, headline),
+            Figure(key, label, unit, None, lambda one: fidelity(one).mean(measure), headline),
             Figure(
                 f"worst_{key}", f"{label}, worst", unit, None, lambda one: fidelity(one).worst(measure), headline, True
             ),
         )
 
-    def repayment(entry: Entry) -> float | None:
-        return _repayment(baseline_of(entry) if baseline_of else entries[0], entry)
-
     return (
         *(figure for measure in MEASURES for figure in of_a_measure(measure)),
         Figure("scaling_efficiency_percent", "Scaling efficiency", "%", of_entry=partial(_scaling, entries)),
-        Figure("videos_to_repay_compile", "Compile repaid after", "videos", of_entry=repayment),
+        Figure("videos_to_repay_compile", "Compile repaid after", "videos", of_entry=partial(_repayment, baseline_of)),
         *(
             Figure(f"{name.split()[0]}_ms", f"Profile: {name}", "ms a step", partial(ms_a_step, kernel_class=name))
             for name in CLASSES
@@ -77,20 +68,13 @@ def _techniques(entry: Entry, names: list[str]) -> list[object]:
     return [kernel, facts.dtype, *(getattr(settings, name) for name in names)]
 
 
-def _repayment(baseline: Entry, entry: Entry) -> float | None:
+def _repayment(baseline_of: Callable[[Entry], Entry], entry: Entry) -> float | None:
+    baseline = baseline_of(entry)
     gain = speedup(baseline, entry)
+    if not gain.ratio or gain.ratio <= 1 or gain.reading in ("within noise", "inconclusive"):
+        return None
     extra = (entry.mean(lambda run: run.compile_s) or 0) - (baseline.mean(lambda run: run.compile_s) or 0)
     seconds = entry.mean(lambda run: run.total_s if gain.basis == "total" else run.denoise_s)
-    if (
-        not gain.ratio
-        or gain.ratio <= 1
-        or gain.reading in ("within noise", "inconclusive")
-        or extra <= 0
-        or not seconds
-    ):
+    if extra <= 0 or not seconds or entry.lead.asked.scope == "forward":
         return None
-    return (
-        None
-        if entry.lead.asked.scope == "forward"
-        else math.ceil(extra / (seconds * (gain.ratio - 1))) * entry.lead.asked.batch_size
-    )
+    return math.ceil(extra / (seconds * (gain.ratio - 1))) * entry.lead.asked.batch_size

@@ -39,7 +39,7 @@ class Scene:
     def worst_place(self) -> float:
         """Of the worst take's worst frame: 0 is the video's start, and 1 its end."""
         frames = self.worst.score.frames if self.worst and self.worst.score else None
-        return frames.worst_frame / max(len(frames.squared_errors) - 1, 1) if frames else 0.5
+        return int(np.argmax(frames.squared_errors)) / max(len(frames.squared_errors) - 1, 1) if frames else 0.5
 
     def frames(self) -> list[np.ndarray] | None:
         """Each take's, mapped from its file. None if one of them has gone."""

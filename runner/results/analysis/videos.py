@@ -8,6 +8,7 @@ import numpy as np
 from runner.events import FRAMES_FILE
 from runner.results.store.result import Result
 from runner.video_files import ALL_FRAMES_FILE, numbered
+from vidbench.errors import shortened
 
 _PROMPT_CHARACTERS = 60
 
@@ -31,10 +32,7 @@ class VideoKey(NamedTuple):
         return ", ".join(details)
 
     def __str__(self) -> str:
-        words = " ".join(self.prompt.split())
-        if len(words) > _PROMPT_CHARACTERS:
-            words = words[:_PROMPT_CHARACTERS] + "…"
-        return f'"{words}", {self.details}'
+        return f'"{shortened(self.prompt, _PROMPT_CHARACTERS)}", {self.details}'
 
 
 class Video(NamedTuple):

@@ -26,10 +26,6 @@ class Yardsticks:
         assert worst is not None
         return min(worst - _MARGIN_DB, FINEST_DB)
 
-    def beyond_rounding_db(self, fidelity: Fidelity) -> float | None:
-        """0 is within it."""
-        return None if (worst := fidelity.worst()) is None else max(self.least_psnr_db - worst, 0.0)
-
 
 def yardsticks_of(baseline: Entry) -> Yardsticks | None:
     for run in [one for one in baseline.runs if one.asked.yardsticks and one.status == "ok"]:

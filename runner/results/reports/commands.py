@@ -22,11 +22,11 @@ _FOR_REAL_VIDEOS = {"weights": "pretrained", "size": "full", "scope": "pipeline"
 
 def reproducing_commands(comparison: Comparison) -> list[str]:
     """Runs that were interleaved, and that share their flags, are started again with one command."""
-    starts = [_start_of(row.run) for row in comparison.rows if not row.run.service]
-    load_tests = [row.run.command for row in comparison.rows if row.run.service]
+    starts = [_start_of(row.run) for row in comparison.rows if row.run.kind.follows_from_settings]
+    others = [row.run.command for row in comparison.rows if not row.run.kind.follows_from_settings]
     if (rounds := max(len(entry.runs) for entry in comparison.entries)) == 1:
-        return list(dict.fromkeys(_command([preset], flags) for preset, flags in starts)) + load_tests
-    return [f"{command} --rounds {rounds}" for command in (_together(starts) if starts else []) + load_tests]
+        return list(dict.fromkeys(_command([preset], flags) for preset, flags in starts)) + others
+    return [f"{command} --rounds {rounds}" for command in (_together(starts) if starts else []) + others]
 
 
 def files_needed(comparison: Comparison) -> list[str]:
@@ -80,14 +80,15 @@ def _start_of(run: Result) -> tuple[str, list[str]]:
     return DEFAULT_PRESET, as_flags(values)
 
 
-def _without(flags: list[str], names: Sequence[str]) -> list[str]:
+def flags_with_values(flags: list[str]) -> list[list[str]]:
     """Each is `--name value` or `--name=value`."""
-    kept, words = [], iter(flags)
-    for flag in words:
-        pair = [flag] if "=" in flag else [flag, next(words, "")]
-        if flag.partition("=")[0].removeprefix("--") not in names:
-            kept += pair
-    return kept
+    words = iter(flags)
+    return [[flag] if "=" in flag else [flag, next(words, "")] for flag in words]
+
+
+def _without(flags: list[str], names: Sequence[str]) -> list[str]:
+    kept = (one for one in flags_with_values(flags) if one[0].partition("=")[0].removeprefix("--") not in names)
+    return [word for flag in kept for word in flag]
 
 
 def _together(starts: list[tuple[str, list[str]]]) -> list[str]:

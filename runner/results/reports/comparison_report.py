@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from runner.results.analysis.comparison import Comparison
 from runner.results.analysis.figures import Figure
@@ -18,7 +19,7 @@ from runner.results.reports.answer import (
     shipping_section,
 )
 from runner.results.reports.audit_report import audit_table
-from runner.results.reports.commands import files_needed, reproducing_commands
+from runner.results.reports.commands import files_needed, flags_with_values, reproducing_commands
 from runner.results.reports.diagnosis_report import diagnosis_sections
 from runner.results.reports.doubts import doubts
 from runner.results.reports.exports.markdown import to_markdown
@@ -158,20 +159,11 @@ def verdicts(comparison: Comparison, found: list[Recommendation], whole: bool = 
 
 def overrides(comparison: Comparison) -> list[str]:
     """A run has its preset's name whatever flags it was given, so those are spelt out."""
-    flags = {row.name: _flags_in(row.run.overrides) for row in comparison.rows}
+    flags = {row.name: flags_with_values(shlex.split(row.run.overrides)) for row in comparison.rows}
     first, *others = flags.values()
     shared = [flag for flag in first if others and all(flag in theirs for theirs in others)]
     own = {name: [flag for flag in theirs if flag not in shared] for name, theirs in flags.items()}
-    return [f"{who} ran with {' '.join(some)}" for who, some in [("All", shared), *own.items()] if some]
-
-
-def _flags_in(overrides: str) -> list[str]:
-    """Each with its value. One that starts with a dash is joined to its flag by `=`."""
-    flags: list[list[str]] = []
-    for word in shlex.split(overrides):
-        flags += [[]] if word.startswith("--") or not flags else []
-        flags[-1].append(word)
-    return list(map(shlex.join, flags))
+    return [f"{who} ran with {shlex.join(chain(*some))}" for who, some in [("All", shared), *own.items()] if some]
 
 
 def headline_table(comparison: Comparison) -> Table:

@@ -26,11 +26,12 @@ def diagnosis_sections(result: Result, prefix: str = "") -> Iterator[Section]:
         return
     streams = [[one.name, f"{one.padded:,}", _lengths(one.valid)] for one in diagnosis.streams]
     tokens = [["video", *[number(diagnosis.video_tokens)] * 2], *streams] if streams else []
-    yield Section(f"{prefix}Advice", points=[advice(diagnosis, result.family)])
+    yield Section(f"{prefix}Advice", points=[advice(diagnosis, result.facts.family)])
     yield Section(f"{prefix}Tokens", Table(["Stream", "Padded", "Valid"], tokens))
     for index, call in enumerate(diagnosis.calls):
         title = "Cross-attention" if index else "Attention over the video"
-        yield Section(prefix + title, _variant_table(call), points=[_shapes(call), *_savings(call), *_problems(call)])
+        problems = [f"{one.name} did not run: {one.problem}" for one in call.variants if one.problem]
+        yield Section(prefix + title, _variant_table(call), points=[_shapes(call), *_savings(call), *problems])
     if kept := diagnosis.kept:
         rows = [[str(one.layer + 1), f"{one.mean:.1%}", f"{one.worst_head:.1%}"] for one in kept]
         share = result.asked.sparse_attention
@@ -107,10 +108,6 @@ def _savings(call: AttentionCall) -> Iterator[str]:
         saved = [f"{what} {1 - ms / dense:.0%}" for what, name in _SAVINGS.items() if (ms := times[name])]
         unused = "" if call.stock == MaskVariant.DENSE else ", which stock does not use here"
         yield f"Time saved against the dense mask{unused}: {', '.join(saved)}."
-
-
-def _problems(call: AttentionCall) -> list[str]:
-    return [f"{one.name} did not run: {one.problem}" for one in call.variants if one.problem]
 
 
 def _lengths(valid: list[int]) -> str:

@@ -46,11 +46,11 @@ def _about_the_output(row: Row, comparison: Comparison) -> Iterator[str]:
 
 
 def _about_the_times(row: Row, comparison: Comparison) -> Iterator[str]:
-    run, gain = row.run, row.speedup
+    run, gain, baseline = row.run, row.speedup, comparison.baseline_of(row).entry
     # The loads of a sweep are not meant to have a speed-up.
-    if gain and gain.note and not (comparison.is_of_load_tests and gain.note.endswith("differ in their load")):
+    is_of_a_sweep = comparison.is_of_load_tests and run.status == "ok" and run.asked == baseline.lead.asked
+    if gain and gain.note and not (is_of_a_sweep and run.workload != baseline.lead.workload):
         yield f"{gain.note}." if gain.ratio or gain.projected else f"no speed-up, since {gain.note}."
-    baseline = comparison.baseline_of(row).entry
     ours, theirs = ({card for one in entry.runs for card in one.cards} for entry in (row.entry, baseline))
     if len({tuple(one.cards) for one in row.entry.runs}) > 1 or (gain and ours and theirs and ours != theirs):
         yield f"its times are from unlike cards: {', '.join(sorted(ours | theirs))}."

@@ -15,7 +15,7 @@ from runner.results.text import UNKNOWN, gib, number
 
 def pairing_report(pairing: Pairing) -> Report:
     before, after = pairing.labels
-    comparisons = pairing.comparisons
+    comparisons = [pair.comparison for pair in pairing.pairs if pair.comparison]
     header = ["Preset", "Gate", "Total, s", "Speed-up", "In denoising", "Peak, GiB", "Check", "Ran", "Labels"]
     rows = [
         [pair.name, worst(pair.rulings) if pair.rulings else "", *_figures(pair.comparison)] for pair in pairing.pairs
@@ -25,7 +25,7 @@ def pairing_report(pairing: Pairing) -> Report:
         Section("", Table(header, rows).without_empty_columns()),
         Section("Within the limits", points=[one.message for one in pairing.rulings if one.outcome == "passed"]),
         Section("What differs", Table(["", before, after], list(map(list, differences)))),
-        Section("Read with care", points=[remark for one in comparisons for remark in doubts(one)]),
+        Section("Read with care", points=list(dict.fromkeys(remark for one in comparisons for remark in doubts(one)))),
         Section(
             "Reproduce", commands=list(dict.fromkeys(line for one in comparisons for line in reproducing_commands(one)))
         ),

@@ -29,12 +29,8 @@ _REMEDIES = {
 }
 
 
-def is_out_of_memory(cause: Cause) -> bool:
-    return cause.fault is Fault.OUT_OF_MEMORY
-
-
 def remedy(cause: Cause) -> str:
-    if is_out_of_memory(cause):
+    if cause.fault is Fault.OUT_OF_MEMORY:
         return _for_memory(cause)
     if cause.fault in _REMEDIES:
         return _REMEDIES[cause.fault]

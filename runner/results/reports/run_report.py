@@ -118,20 +118,11 @@ def describe_failure(cause: Cause) -> str:
 
 
 def kernel_table(result: Result, name_characters: int = 80) -> Table:
-    profile = result.profile
-    rows = (
-        [
-            [
-                _short_name(kernel.name)[:name_characters],
-                str(kernel.calls),
-                number(kernel.total_ms / profile.steps),
-                f"{kernel.total_ms / profile.total_ms:.1%}",
-            ]
-            for kernel in profile.kernels[:_TOP_KERNELS]
-        ]
-        if profile
-        else []
-    )
+    rows = []
+    if profile := result.profile:
+        for kernel in profile.kernels[:_TOP_KERNELS]:
+            name, share = _short_name(kernel.name)[:name_characters], kernel.total_ms / profile.total_ms
+            rows.append([name, str(kernel.calls), number(kernel.total_ms / profile.steps), f"{share:.1%}"])
     return Table(["Kernel", "Calls", "ms a step", "Share"], rows)
 
 

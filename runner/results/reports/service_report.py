@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from runner.results.analysis.comparison import Row
 from runner.results.analysis.entry import Entry
-from runner.results.analysis.figures import FIGURES
+from runner.results.analysis.figures import FIGURES, known_figures
 from runner.results.analysis.gate import on_waiting
 from runner.results.reports.report import Section
 from runner.results.store.result import Result
@@ -15,8 +15,8 @@ _COLUMNS = ("failed_requests", "latency_p50_s", "latency_p95_s", "latency_p99_s"
 
 
 def service_table(rows: Sequence[Row]) -> Table:
-    figures = [figure for key in (*_COLUMNS, "cost_per_video") for figure in FIGURES if figure.key == key]
-    figures = [one for one in figures if any(one.value(row.entry) is not None for row in rows)]
+    wanted = tuple(figure for key in (*_COLUMNS, "cost_per_video") for figure in FIGURES if figure.key == key)
+    figures = known_figures([row.entry for row in rows], wanted)
     cells = [[row.name, *(figure.text(row.entry) for figure in figures)] for row in rows if row.run.service]
     return Table(["Run", *(figure.heading for figure in figures)], cells)
 

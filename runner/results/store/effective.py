@@ -83,10 +83,6 @@ class Effective(msgspec.Struct, frozen=True):
         return self.steps_per_repeat or self.num_inference_steps
 
 
-def read_effective(stored: dict[str, Any]) -> Effective:
-    return msgspec.convert(stored, Effective)
-
-
 def requests_of(asked: Settings, facts: Effective) -> list[Request]:
     rows = facts.prompt_rows or [Row(prompt) for prompt in facts.prompt_texts or [asked.prompt]]
     return each_request(rows, asked.seeds or [asked.seed], asked.negative_prompt, Path(asked.image).name)

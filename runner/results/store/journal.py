@@ -8,12 +8,12 @@ import os
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import TracebackType
 
 import msgspec
 
-from runner.events import FORMAT, Event, Failed, LineStream, RunEnded, RunQueued, RunWaiting, decode_event, encode_event
+from runner.events import FORMAT, Event, Failed, RunEnded, RunQueued, RunWaiting, decode_event, encode_event
 from runner.faults import Fault
+from runner.framing import LineStream
 from runner.results.store.state import RunState
 from runner.slurm_jobs import ending_of, is_open, listed_job
 from vidbench.home import JOURNAL_FILE
@@ -65,7 +65,7 @@ class JournalWriter:
     def __enter__(self) -> "JournalWriter":
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._reserve.close()
         with suppress(OSError):
             self._file.close()
@@ -107,13 +107,10 @@ class JournalReader:
             status, cause = ending_of(self.folder)
             return [Failed(None, self.state.lead.phase, cause, kind=Fault.SLURM, at=at), RunEnded(status, at=at)]
         job = listed_job(self.folder) if self.state.status == "queued" else None
-        if (
-            job
-            and job.state != "RUNNING"
-            and self.state.waiting_behind != (why := [f"Slurm job {job.id} ({job.reason})"])
-        ):
-            return [RunWaiting(why, at=at)]
-        return []
+        if job is None or job.state == "RUNNING":
+            return []
+        why = [f"Slurm job {job.id}" if job.reason == "None" else f"Slurm job {job.id} ({job.reason})"]
+        return [] if why == self.state.waiting_behind else [RunWaiting(why, at=at)]
 
     def _fold(self, data: bytes, events: list[Event]) -> None:
         try:

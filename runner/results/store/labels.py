@@ -39,14 +39,10 @@ def request_names(name: str, preset_reference: str) -> tuple[str, str]:
     return name, f"{name}\0{preset_reference}"
 
 
-def is_current(run: Result) -> bool:
-    """Whether nothing has been asked for in this run's place since."""
-    return is_since_request(run, run.name)
-
-
-def is_since_request(run: Result, name: str) -> bool:
+def is_current(run: Result, name: str = "") -> bool:
+    """Whether nothing has been asked for in this run's place since. `name` is one of its `request_names`."""
     with suppress(OSError, ValueError):
-        return run.created_at >= float(_request_file(run.label, name).read_text())
+        return run.created_at >= float(_request_file(run.label, name or run.name).read_text())
     return True
 
 

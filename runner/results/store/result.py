@@ -13,7 +13,7 @@ from runner.faults import Fault, fault_in
 from runner.kinds import Kind, kind_of
 from runner.naming import run_name
 from runner.results.store import older
-from runner.results.store.effective import Effective, as_it_ran, read_effective, requests_of
+from runner.results.store.effective import Effective, as_it_ran, requests_of
 from runner.results.store.service import Service
 from vidbench.settings.prompts import Request
 from vidbench.settings.schema import GRAPHING_MODES, Settings
@@ -192,7 +192,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def facts(self) -> Effective:
-        return read_effective(self.effective)
+        return msgspec.convert(self.effective, Effective)
 
     @cached_property
     def actual(self) -> Settings:
@@ -223,10 +223,6 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def overrides(self) -> str:
         """The flags that changed its preset."""
         return flags_of(self.command).partition("--nnodes ")[0].strip()
-
-    @property
-    def family(self) -> str:
-        return self.facts.family
 
     @property
     def architecture(self) -> tuple[str, int] | None:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any, TypeVar
 
+import msgspec
+
 from runner import events
 from runner.events import Card, Event, Memory, Phase, Status
 from runner.kinds import LOAD_TEST, Kind, kind_of
-from runner.results.store.effective import Effective, as_it_ran, read_effective, requests_of
+from runner.results.store.effective import Effective, as_it_ran, requests_of
 from runner.results.store.result import usual_step_ms
 from runner.results.store.service import Served
 from vidbench.settings.prompts import Request
@@ -38,6 +40,7 @@ class RunState:
     waiting_behind: list[str] = field(default_factory=list)
     started_at: float | None = None
     last_event_at: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
     effective: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     ranks: dict[int, RankState] = field(default_factory=lambda: defaultdict(RankState))
@@ -64,7 +67,7 @@ class RunState:
         self.last_event_at = event.at
         match event:
             case events.RunQueued():
-                self.queued, self.effective = event, dict(event.effective)
+                self.queued, self.settings, self.effective = event, event.settings, dict(event.effective)
             case events.RunWaiting():
                 self.waiting_behind = event.behind
             case events.RunStarted():
@@ -153,16 +156,12 @@ class RunState:
         return self.queued.world_size if self.queued and self.facts.placement != "projected" else 1
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.queued.settings if self.queued else {}
-
-    @property
     def asked(self) -> Settings:
         return Settings.of(self.settings)
 
     @property
     def facts(self) -> Effective:
-        return read_effective(self.effective)
+        return msgspec.convert(self.effective, Effective)
 
     @property
     def actual(self) -> Settings:
@@ -220,13 +219,6 @@ class RunState:
         borders = sorted([start, end, *pauses])
         return [one for one in samples if one.at in (start, end) or (one.at < end and bisect(borders, one.at) % 2)]
 
-    def median_step_ms(self) -> float | None:
-        steps = [ms for repeat in self.timed_steps() for ms in repeat]
-        return median(steps) if steps else None
-
-    def mean_step_ms(self) -> float | None:
-        steps = [ms for repeat in self.timed_steps() for ms in repeat]
-        return fmean(steps) if steps else None
-
     def usual_step_ms(self) -> float | None:
-        return usual_step_ms(self.median_step_ms(), self.mean_step_ms())
+        steps = [ms for repeat in self.timed_steps() for ms in repeat]
+        return usual_step_ms(median(steps), fmean(steps)) if steps else None

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from runner import events
 from runner.kinds import LOAD_TEST
-from runner.results.store.effective import read_effective
+from runner.results.store.effective import Effective
 from runner.results.store.projection import project
 from runner.results.store.result import Cause, Check, CompileIncident, GpuRecord, PhaseRecord, Result
 from runner.results.store.service import summarize_service
@@ -29,10 +29,12 @@ def summarize(state: RunState, folder: Path) -> Result:
     run = state.queued
     if run is None:
         raise ValueError("its journal does not start with the run's settings")
-    repeat_s = _repeat_seconds(state, state.processes)
+    steps = [ms for repeat in state.timed_steps() for ms in repeat]
+    repeat_s = _repeat_seconds(state)
     typical = {name: median(seconds) if seconds else None for name, seconds in repeat_s.items()}
     timed = [sample for sample in state.memory_samples if sample.repeat is not None]
     denoising = [sample for sample in timed if isinstance(sample, events.StepEnded) or sample.phase == "denoise"]
+    compiled = [event for event in state.compile_events if isinstance(event, events.Compiled)]
     return Result(
         format=events.FORMAT,
         id=run.id,
@@ -45,23 +47,23 @@ def summarize(state: RunState, folder: Path) -> Result:
         status=state.status,
         created_at=run.at,
         command=run.command,
-        labels=labels(state.effective),
+        labels=labels(state.facts),
         notices=run.notices,
         idle_notices=run.idle_notices,
         settings=run.settings,
-        effective=state.effective | {"graphs_compiled": _per_rank_total(state, "graphs") or 0},
+        effective=state.effective | {"graphs_compiled": _most_on_a_rank(compiled, "graphs") or 0},
         world_size=run.world_size,
         step_ms=state.timed_steps(),
         warmup_step_ms=state.slowest_steps(None),
-        median_step_ms=state.median_step_ms(),
-        mean_step_ms=state.mean_step_ms(),
+        median_step_ms=median(steps) if steps else None,
+        mean_step_ms=fmean(steps) if steps else None,
         computed_steps=_computed_steps(state),
         first_video_s=_first_video_s(state),
         service=summarize_service(state.served) if state.kind is LOAD_TEST else None,
         repeat_s=repeat_s,
         load_s=_phase_seconds(state, "load", "options"),
         warmup_s=_phase_seconds(state, "warmup"),
-        compile_s=_per_rank_total(state, "seconds"),
+        compile_s=_most_on_a_rank(compiled, "seconds"),
         encode_s=typical["encode"],
         denoise_s=typical["denoise"],
         decode_s=typical["decode"],
@@ -93,9 +95,8 @@ def summarize(state: RunState, folder: Path) -> Result:
     )
 
 
-def labels(effective: dict[str, Any]) -> list[str]:
+def labels(facts: Effective) -> list[str]:
     """What a reader must be told wherever the run's figures appear."""
-    facts = read_effective(effective)
     applies = {
         "tiny": facts.size == "tiny",
         "random weights": facts.weights == "random",
@@ -150,7 +151,7 @@ def _cause(state: RunState) -> Cause | None:
 
 def _check(state: RunState) -> Check:
     """The error and the limit are those of the measure that is nearest to failing."""
-    if not state.kind.times_the_workload or state.kind is LOAD_TEST:
+    if not state.kind.makes_the_videos:
         return Check(reason=state.kind.unchecked_because)
     if state.facts.node_rank:
         return Check(reason="Node 0 has the verdict.")
@@ -163,7 +164,7 @@ def _check(state: RunState) -> Check:
     return Check(checked.verdict, error, limit, checked.reason, checked.measures, checked.steps)
 
 
-def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
+def _repeat_seconds(state: RunState) -> dict[str, list[float]]:
     """The slowest rank's times. A phase counts once every rank that runs it has finished it."""
     repeats: dict[int, list[events.PhaseEnded]] = defaultdict(list)
     least_s = {"encode": state.facts.new_input_encode_s or 0.0}
@@ -175,7 +176,7 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
     if not state.kind.has_ranks:
         names = dict(zip((*TIMED_PHASES, "total"), (*TIMED_PHASES, "pass"), strict=True))
         return {name: [one.seconds for one in state.phases if one.phase == phase] for name, phase in names.items()}
-    scope = state.asked.scope
+    scope, world_size = state.asked.scope, state.processes
     decoders = sum(map(state.asked.decodes_on, range(world_size)))
     expected = {"encode": 0 if scope == "forward" else world_size, "denoise": world_size, "decode": decoders}
     seconds: dict[str, list[float]] = {name: [] for name in (*TIMED_PHASES, "total")}
@@ -185,26 +186,18 @@ def _repeat_seconds(state: RunState, world_size: int) -> dict[str, list[float]]:
             if by_rank and len(by_rank) == expected[name]:
                 seconds[name].append(max(by_rank))
         if len(phases) == sum(expected.values()):
-            seconds["total"].append(max(_seconds_by_rank(phases)))
+            seconds["total"].append(_most_on_a_rank(phases, "seconds") or 0.0)
     return seconds
 
 
 def _phase_seconds(state: RunState, *phases: str) -> float | None:
-    return _largest(_seconds_by_rank(ended for ended in state.phases if ended.phase in phases))
+    return _most_on_a_rank((ended for ended in state.phases if ended.phase in phases), "seconds")
 
 
-def _seconds_by_rank(phases: Iterable[events.PhaseEnded]) -> Iterable[float]:
-    by_rank: dict[int, float] = defaultdict(float)
-    for ended in phases:
-        by_rank[ended.rank] += ended.seconds
-    return by_rank.values()
-
-
-def _per_rank_total(state: RunState, field: str) -> Any:
+def _most_on_a_rank(found: Iterable[events.PhaseEnded | events.Compiled], field: str) -> float | None:
     totals: dict[int, float] = defaultdict(int)
-    for event in state.compile_events:
-        if isinstance(event, events.Compiled):
-            totals[event.rank] += getattr(event, field)
+    for event in found:
+        totals[event.rank] += getattr(event, field)
     return _largest(totals.values())
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from runner.results.store.effective import read_effective
+from runner.results.store.effective import Effective
 from runner.results.store.result import Result
 from vidbench.settings.schema import SETTINGS
 
@@ -88,7 +88,7 @@ class _Whole(msgspec.Struct):
 
 def check_whole(result: Result) -> Result:
     msgspec.convert(result, _Whole, from_attributes=True)
-    read_effective(result.effective)
+    msgspec.convert(result.effective, Effective)
     for name, value in result.settings.items():
         if name in SETTINGS:
             try:

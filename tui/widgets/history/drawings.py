@@ -102,8 +102,7 @@ def diagnoses(comparison: Comparison) -> RenderableType:
 
 
 def _columns(header: list[str], rows: list[list[str]], places: Sequence[int]) -> RenderableType:
-    header, *rows = ([row[0], *(row[place + 1] for place in places)] for row in (header, *rows))
-    return draw_table(Table(header, rows))
+    return draw_table(Table(header, rows).columns([0, *(place + 1 for place in places)]))
 
 
 def _stacked_bars(

@@ -24,10 +24,8 @@ class FrameViewer:
     """Each scene opens at its worst frame."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.scenes, self._captions = (
-            scenes_of(comparison),
-            dict(zip(comparison.names, captions(comparison), strict=True)),
-        )
+        self.scenes = scenes_of(comparison)
+        self._captions = dict(zip(comparison.names, captions(comparison), strict=True))
         self._at, self._moved = 0, 0
 
     def turn(self, places: int) -> None:

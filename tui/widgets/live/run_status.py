@@ -16,6 +16,7 @@ from tui.model.followed_run import FollowedRun, Replay
 from tui.widgets.deck import TALL
 from tui.widgets.live.rank_panel import stragglers
 from tui.widgets.text_panel import TextPanel, bar, set_subtitle, set_title
+from vidbench.errors import shortened
 
 # Each stage of the trail, and the phases that belong to it.
 _STAGES = {
@@ -47,16 +48,15 @@ _VERDICT_STYLES = {"passed": "green", "lossy": "yellow", "failed": "bold red", "
 class RunStatus(TextPanel):
     def show_run(self, run: FollowedRun, baseline: Result | None) -> None:
         state = run.state
-        set_title(self, " · ".join([run.name, *labels(state.effective), run.folder.name]))
+        set_title(self, " · ".join([run.name, *labels(state.facts), run.folder.name]))
         set_subtitle(self, _replay_note(run))
         lines = [_trail(state)] if self.app.size.height >= TALL else []
         lines += [_activity(run), self._progress(run), _figures(state, baseline)]
         for line in lines:
             line.truncate(self.size.width, overflow="ellipsis")
         if failure := state.first_failure:
-            cause = Cause(failure.rank, failure.phase, failure.message)
-            message = " ".join(describe_failure(cause).split())
-            message = message[:_MESSAGE_CHARACTERS] + ("…" if len(message) > _MESSAGE_CHARACTERS else "")
+            cause = Cause(failure.rank, failure.phase, failure.message, failure.kind)
+            message = shortened(describe_failure(cause), _MESSAGE_CHARACTERS)
             lines[-3:-1] = [plain(f"✗ {message}", "bold red"), plain(f"→ {remedy(cause)}", "bold")]
         self.show(Text("\n").join(lines))
 

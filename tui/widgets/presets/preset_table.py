@@ -37,7 +37,7 @@ class PresetTable(RowTable):
         Binding("t", "screen.switch('size', 'tiny')", "Tiny", tooltip="Use the tiny size, or stop"),
         Binding("n", "screen.choose_rounds", "Rounds", tooltip="Choose how many rounds to run, A B A B"),
         Binding("y", "screen.copy_command", "Copy", tooltip="Copy the headless command"),
-        Binding("a", "screen.diagnose", "Diagnose", tooltip="Diagnose this model's attention"),
+        Binding("a", "screen.start({'scope': 'attention'})", "Diagnose", tooltip="Diagnose this model's attention"),
         Binding("l", "screen.choose_label", "Label", tooltip="Label the runs that you start from now on"),
         Binding("f", "screen.tune", "Tune", tooltip="Find the fastest settings for this preset's workload"),
         Binding("F", "screen.read_tuning", "Tuned", tooltip="Follow the last search, and read its report", show=False),

@@ -77,7 +77,7 @@ class QueueTable(RowTable):
             return f"{number(state.usual_step_ms())} ms a step{verdict}" if now.steps_done else ""
         if state.status == "running":
             return f"{bar(now.share_done, 10)} {now.activity}"
-        if state.status == "queued" and state.waiting_behind == [queue.OTHER_JOBS]:
-            return now.activity
+        if state.status != "queued":
+            return ""
         ahead = [other for other in self._follower.active if other.folder.name in state.waiting_behind]
-        return f"its device is taken by {ahead[0].name}" if ahead and state.status == "queued" else ""
+        return f"its device is taken by {ahead[0].name}" if ahead else now.activity

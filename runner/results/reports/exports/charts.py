@@ -1,7 +1,7 @@
 """The charts and the strip of frames that go beside an exported comparison."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,9 @@ def _color(comparison: Comparison, row: Row) -> str:
     return f"C{comparison.names.index(row.name)}"
 
 
-def _legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
+def _legend(axes: Axes, keys: Sequence[tuple[str, Any]]) -> None:
+    """Each is a label, and what was drawn for it."""
+    labels, handles = [label for label, _ in keys], [handle for _, handle in keys]
     if len(labels) <= _LEGEND_ROWS:
         axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         return
@@ -88,36 +90,28 @@ def _legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def _numbered_point(axes: Axes, comparison: Comparison, row: Row, x: float, y: float, **style: Any) -> tuple[Any, str]:
+def _numbered_point(axes: Axes, comparison: Comparison, row: Row, x: float, y: float, **style: Any) -> tuple[str, Any]:
     """With its legend. There are only ten colours, so a number tells the points apart."""
     place = str(comparison.names.index(row.name) + 1)
     axes.annotate(place, (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
-    return axes.scatter(x, y, color=_color(comparison, row), zorder=3, **style), f"{place}  {_label(row)}"
+    return f"{place}  {_label(row)}", axes.scatter(x, y, color=_color(comparison, row), zorder=3, **style)
 
 
 def _step_times(comparison: Comparison, figure: Figure) -> bool:
-    rows = [row for row in comparison.rows if row.run.step_ms]
-    axes, lines = figure.add_subplot(xlabel="Timed step, all repeats end to end", ylabel="ms"), []
-    for row in rows:
-        steps = row.entry.timed_steps()
-        lines += axes.plot(range(1, len(steps) + 1), steps, marker=".", color=_color(comparison, row))
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _legend(axes, lines, list(map(_label, rows)))
-    return bool(rows)
+    axes = figure.add_subplot(xlabel="Timed step, all repeats end to end", ylabel="ms")
+    curves = [(row, list(enumerate(row.entry.timed_steps(), 1))) for row in comparison.rows if row.run.step_ms]
+    return _by_step(axes, comparison, curves, marker=".")
 
 
 def _waiting_against_throughput(comparison: Comparison, figure: Figure) -> bool:
     """A line joins the loads of one sweep."""
-    axes, handles, labels = figure.add_subplot(xlabel="Videos an hour", ylabel="Wait, s"), [], []
+    axes, keys = figure.add_subplot(xlabel="Videos an hour", ylabel="Wait, s"), []
     figures = {one.key: one for one in SERVICE_FIGURES}
     sweeps: dict[object, list[list[float]]] = {}
     for row in [row for row in comparison.rows if row.run.service and row.run.service.completed]:
         point = [figures[key].value(row.entry) or 0 for key in ("videos_per_hour", "latency_p95_s", "latency_p50_s")]
         sweeps.setdefault(row.run.group or row.name, []).append(point)
-        handle, label = _numbered_point(axes, comparison, row, point[0], point[1], s=40)
-        handles.append(handle)
-        labels.append(label)
+        keys.append(_numbered_point(axes, comparison, row, point[0], point[1], s=40))
     lines = {}
     for hourly, p95, p50 in (zip(*points, strict=True) for points in sweeps.values()):
         lines["95th percentile"] = axes.plot(hourly, p95, color="0.4")[0]
@@ -125,21 +119,26 @@ def _waiting_against_throughput(comparison: Comparison, figure: Figure) -> bool:
     if sweeps and (limit := comparison.limits.most_p95_s) is not None:
         lines["limit"] = axes.axhline(limit, color="C3", linestyle="--", linewidth=1)
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.1), ylim=(0, axes.get_ylim()[1] * 1.1))
-    _legend(axes, [*handles, *lines.values()], [*labels, *lines])
+    _legend(axes, [*keys, *lines.items()])
     return bool(sweeps)
 
 
 def _step_errors(comparison: Comparison, figure: Figure) -> bool:
     """As points, because nothing is known of the steps between them."""
-    axes, lines, labels = figure.add_subplot(xlabel="Step", ylabel="Relative error"), [], []
-    for row in comparison.rows:
-        if points := error_by_step(row.entry):
-            lines += axes.plot(*zip(*points, strict=True), "o", color=_color(comparison, row), clip_on=False)
-            labels.append(_label(row))
+    axes = figure.add_subplot(xlabel="Step", ylabel="Relative error")
+    curves = [(row, points) for row in comparison.rows if (points := error_by_step(row.entry))]
+    return _by_step(axes, comparison, curves, marker="o", linestyle="none", clip_on=False)
+
+
+def _by_step(axes: Axes, comparison: Comparison, curves: list[tuple[Row, list[Any]]], **style: Any) -> bool:
+    keys = []
+    for row, points in curves:
+        steps, values = [step for step, _ in points], [value for _, value in points]
+        keys.append((_label(row), axes.plot(steps, values, color=_color(comparison, row), **style)[0]))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _legend(axes, lines, labels)
-    return bool(lines)
+    _legend(axes, keys)
+    return bool(keys)
 
 
 def _phases(comparison: Comparison, figure: Figure) -> bool:
@@ -166,7 +165,7 @@ def _stacked_bars(figure: Figure, rows: list[Row], parts: dict[str, list[float]]
         bars.append(axes.barh(range(len(rows)), values, left=left, tick_label=list(map(_label, rows))))
         left = left + values
     axes.invert_yaxis()
-    _legend(axes, bars, list(parts))
+    _legend(axes, list(zip(parts, bars, strict=True)))
     return True
 
 
@@ -184,15 +183,14 @@ def _speed_against_memory(comparison: Comparison, figure: Figure) -> bool:
         gib, marker = getattr(row.run, field) / 2**30, "*" if row in comparison.frontier else "."
         points.append(_numbered_point(axes, comparison, row, gib, ratio, s=90, marker=marker))
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.1), ylim=(0, axes.get_ylim()[1] * 1.1))
-    _legend(axes, [point for point, _ in points], [label for _, label in points])
+    _legend(axes, points)
     return True
 
 
 def _speed_against_quality(comparison: Comparison, figure: Figure) -> bool:
     """The line joins the runs that no other beats in both."""
     axes = figure.add_subplot(xlabel="Speed-up", ylabel=f"PSNR of the worst video, dB, up to {_HIGHEST_DB}")
-    handles: list[Any] = []
-    labels = []
+    keys: dict[str, Any] = {}
     for baseline in comparison.baselines:
         points = [
             (row, row.speedup.ratio, min(worst, _HIGHEST_DB))
@@ -203,24 +201,16 @@ def _speed_against_quality(comparison: Comparison, figure: Figure) -> bool:
         if not points:
             continue
         points.insert(0, (baseline, 1.0, _HIGHEST_DB))
-        for row, ratio, db in points:
-            point, label = _numbered_point(axes, comparison, row, ratio, db, s=40)
-            handles.append(point)
-            labels.append(label)
-        lines = {"frontier": axes.plot(*zip(*unbeaten([one[1:] for one in points]), strict=True), color="0.6")[0]}
+        keys.update(_numbered_point(axes, comparison, row, ratio, db, s=40) for row, ratio, db in points)
+        keys["frontier"] = axes.plot(*zip(*unbeaten([one[1:] for one in points]), strict=True), color="0.6")[0]
         if (sticks := baseline.yardsticks) and sticks.other_seed.psnr_db is not None:
-            lines["limit of rounding"] = axes.axhline(sticks.least_psnr_db, color="0.3", linestyle="--", linewidth=1)
-            lines["another seed"] = axes.axhline(sticks.other_seed.psnr_db, color="0.3", linestyle=":", linewidth=1)
+            keys["limit of rounding"] = axes.axhline(sticks.least_psnr_db, color="0.3", linestyle="--", linewidth=1)
+            keys["another seed"] = axes.axhline(sticks.other_seed.psnr_db, color="0.3", linestyle=":", linewidth=1)
         if (saved_db := h264_psnr_db(baseline.run)) is not None:
-            lines["saving as H.264"] = axes.axhline(
-                min(saved_db, _HIGHEST_DB), color="0.3", linestyle="-.", linewidth=1
-            )
-        for name in [one for one in lines if one not in labels]:
-            handles.append(lines[name])
-            labels.append(name)
+            keys["saving as H.264"] = axes.axhline(min(saved_db, _HIGHEST_DB), color="0.3", linestyle="-.", linewidth=1)
     axes.set_ylim(top=_HIGHEST_DB + 3)
-    _legend(axes, handles, labels)
-    return bool(handles)
+    _legend(axes, list(keys.items()))
+    return bool(keys)
 
 
 def unbeaten(points: list[tuple[float, float]]) -> list[tuple[float, float]]:

@@ -24,21 +24,16 @@ _PAIRING_FORMATS: dict[str, Callable[[Pairing], str]] = {
     "summary": lambda pairing: to_markdown(pairing_report(pairing)),
     "csv": pairing_to_csv,
     "json": pairing_to_json,
-    "html": lambda pairing: "".join(in_pieces(pairing, "html")),
 }
 
 
-def in_format(subject: Comparison | Pairing, format_name: str) -> str:
+def in_pieces(subject: Comparison | Pairing, format_name: str) -> Iterable[str]:
+    if format_name == "html":
+        from runner.results.reports.exports.page import page_pieces, report_page
+
+        return page_pieces(subject) if isinstance(subject, Comparison) else report_page(pairing_report(subject))
     if isinstance(subject, Comparison):
-        return FORMATS[format_name](subject)
+        return [FORMATS[format_name](subject)]
     if format_name not in _PAIRING_FORMATS:
         raise Refusal(f"{format_name} has no place for two labels. Export one label at a time.")
-    return _PAIRING_FORMATS[format_name](subject)
-
-
-def in_pieces(subject: Comparison | Pairing, format_name: str) -> Iterable[str]:
-    if format_name != "html":
-        return [in_format(subject, format_name)]
-    from runner.results.reports.exports.page import page_pieces, report_page
-
-    return page_pieces(subject) if isinstance(subject, Comparison) else report_page(pairing_report(subject))
+    return [_PAIRING_FORMATS[format_name](subject)]

@@ -12,7 +12,7 @@ from runner.redaction import for_others
 from runner.results.analysis.comparison import Comparison, Row
 from runner.results.analysis.fidelity import MEASURES, Fidelity
 from runner.results.analysis.figures import SERVICE_FIGURES
-from runner.results.analysis.gate import rule, rule_on, worst
+from runner.results.analysis.gate import rule, rule_in, worst
 from runner.results.analysis.h264 import h264_psnr_db
 from runner.results.analysis.looks import LOOKS
 from runner.results.analysis.pairing import Pairing
@@ -119,7 +119,7 @@ def _record(comparison: Comparison, row: Row, found: Recommendation) -> dict[str
     figures = {figure.key: figure.value(row.entry) for figure in comparison.all_figures}
     worst_video = row.fidelity.worst_video()
     low, high = gain.interval or (None, None)
-    rulings = list(rule_on(row, comparison.baseline_of(row), comparison.limits)) if row.speedup else []
+    rulings = rule_in(comparison, row)
     return {
         "name": row.name,
         "ids": [one.id for one in row.entry.runs],
