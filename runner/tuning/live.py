@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from vidbench.home import home, write_atomically
 
@@ -28,13 +29,16 @@ class LiveSearch(msgspec.Struct, frozen=True):
     min_psnr_db: float | None
     points: list[Point]
     activity: str
-    ends_at: float
+    budget_left_s: float
+    # When the current run began. The budget stands still while a run waits for its devices.
+    running_since: float | None = None
     report: str = ""
     pid: int = msgspec.field(default_factory=os.getpid)
 
     @property
     def seconds_left(self) -> float:
-        return max(self.ends_at - time.time(), 0)
+        spent_s = 0 if self.running_since is None else time.time() - self.running_since
+        return max(self.budget_left_s - spent_s, 0)
 
     @property
     def was_killed(self) -> bool:
@@ -44,6 +48,12 @@ class LiveSearch(msgspec.Struct, frozen=True):
 def publish(search: LiveSearch) -> None:
     with suppress(OSError):  # The search does not depend on it.
         write_atomically(_path(), msgspec.json.encode(search))
+
+
+def publish_start(at: float) -> None:
+    """Of the current run."""
+    if (search := latest_search()) and search.pid == os.getpid():
+        publish(replace(search, running_since=at))
 
 
 def latest_search() -> LiveSearch | None:

@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import time
 from typing import Any
 
 from runner.results.analysis.entry import Entry
@@ -128,8 +127,8 @@ def as_live(search: Search, activity: str, report: str = "") -> LiveSearch:
         for trial in timed
         if trial.worst_psnr_db is not None or not trial.lossy_options
     ]
-    ends_at = time.time() + search.seconds_left
-    return LiveSearch(search.space.preset.name, search.goal.min_psnr_db, points, activity, ends_at, report)
+    preset, limit = search.space.preset.name, search.goal.min_psnr_db
+    return LiveSearch(preset, limit, points, activity, search.seconds_left, report=report)
 
 
 def winners_code(search: Search) -> str:

@@ -15,6 +15,7 @@ from runner.results.store.state import RunState
 from runner.supervisor.queue import request_cancel
 from runner.supervisor.resume import attempts_at, is_finished
 from runner.supervisor.run import Observer
+from runner.tuning.live import publish_start
 from runner.tuning.search import Stage
 from runner.tuning.trial import Measured
 
@@ -63,6 +64,7 @@ class TuningRuns:
             assert state.queued is not None
             if isinstance(event, RunStarted):
                 self._waited_s += event.at - state.queued.at
+                publish_start(event.at)
             if not has_asked and state.status == "running" and self.clock() >= deadline:
                 has_asked = True
                 request_cancel(state.queued.id)

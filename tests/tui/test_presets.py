@@ -9,7 +9,7 @@ from runner.cli.flags import Parser, overrides_from
 from runner.cli.run import add_run_flags
 from runner.preflight.plan import Seat
 from runner.results.store.folders import set_label
-from runner.tuning.live import LiveSearch, Point, publish
+from runner.tuning.live import LiveSearch, Point, publish, publish_start
 from tests.support.dashboard import dashboard
 from tests.support.journals import live_run, stored_run
 from tests.support.machines import NO_GPU, with_gpus
@@ -208,13 +208,14 @@ async def test_at_80_columns_a_long_value_shows_whole_and_the_queue_has_a_long_n
 
 async def test_a_search_shows_its_candidates_its_best_and_its_budget_and_then_its_report():
     points = [Point("as given", 1, None, True, False), Point("8 steps", 3, 22.5, False, False)]
-    search = LiveSearch(
-        "wan_stock", 35, [*points, Point("plan", 2.5, 37, True, True)], "sea: full", time.time() + 900, ""
-    )
+    search = LiveSearch("wan_stock", 35, [*points, Point("plan", 2.5, 37, True, True)], "sea: full", 900)
     async with dashboard(NO_GPU, (80, 24)) as user:
         await user.press("F")
         await user.sees("No search has been started here")
         publish(search)
-        await user.sees("The best so far: plan, 2.50×, 37.0 dB", "of the budget left. Now: sea: full", "★", "8 steps")
+        await user.sees("The best so far: plan, 2.50×, 37.0 dB", "★", "8 steps")
+        await user.sees("15:00 of the budget left. Waiting to start: sea: full")
+        publish_start(time.time() - 1000)
+        await user.sees("0:00 of the budget left. Now: sea: full")
         publish(replace(search, report="Use plan: 3 s a video."))
         await user.sees("Use plan: 3 s a video.")

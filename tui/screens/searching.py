@@ -68,7 +68,8 @@ def _words(search: LiveSearch) -> RenderableType:
         from rich.markdown import Markdown  # Late, because it is slow to import.
 
         return Markdown(search.report)
-    state = f"{clock(search.seconds_left)} of the budget left. Now: {search.activity}."
+    when = "Waiting to start" if search.running_since is None else "Now"
+    state = f"{clock(search.seconds_left)} of the budget left. {when}: {search.activity}."
     best = next((_described(point) for point in search.points if point.is_best), "none has run in full")
     return Group(
         plain(f"Tuning {search.preset}. {'It was killed. --resume goes on.' if search.was_killed else state}"),
