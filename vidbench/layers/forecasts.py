@@ -1,6 +1,5 @@
 """The arithmetic of a step plan: which steps are computed, and what the scheduler gets in each."""
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
@@ -60,12 +59,12 @@ class Forecaster:
         return weighted_sum(weights, predictions[: len(weights)]).to(given.dtype)
 
 
-def line_weights(levels: Sequence[float], step: int, computed: Sequence[int], reach: float = math.inf) -> list[float]:
+def line_weights(levels: Sequence[float], step: int, computed: Sequence[int], reach: float) -> list[float]:
     """Of the newest computed prediction, and of the one before it."""
     if len(computed) < 2 or levels[computed[0]] == levels[computed[1]]:
         return [1.0]
-    beyond = (levels[step] - levels[computed[0]]) / (levels[computed[0]] - levels[computed[1]])
-    return [1 + min(beyond, reach), -min(beyond, reach)]
+    beyond = min((levels[step] - levels[computed[0]]) / (levels[computed[0]] - levels[computed[1]]), reach)
+    return [1 + beyond, -beyond]
 
 
 def weighted_sum(weights: Sequence[float], tensors: Sequence[Tensor]) -> Tensor:

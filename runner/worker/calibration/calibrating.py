@@ -14,7 +14,8 @@ from torch import Tensor
 
 from runner import events
 from runner.preflight.plan import Plan, steps_per_repeat
-from runner.worker.calibration.fitting import Course, cheapest_steps, fit_weights
+from runner.worker.calibration.choosing import cheapest_steps
+from runner.worker.calibration.fitting import Course, fit_weights
 from runner.worker.measure.timeline import Timeline
 from runner.worker.peers import Peers
 from runner.worker.workload import Workload
@@ -32,8 +33,8 @@ from vidbench.techniques.computed_steps import forecast_by, forecaster_for
 from vidbench.techniques.plugin import begin_pass
 
 # Beyond these, a plan spends too many steps at one end.
-_POWERS = (1.0, 1.5)
-_CHOICES = len(_POWERS) + 1
+_FLOORS = (0.03, 0.04)
+_CHOICES = len(_FLOORS) + 1
 # A plan changes the predictions that it was fitted to, so it is run and fitted again.
 _REFITS = 2
 _VIDEOS_TO_CHOOSE_ON = 4
@@ -78,6 +79,8 @@ def _best_fit(videos: "_Videos", plan: Plan, peers: Peers) -> Fit:
     videos.activity = "making videos with every step"
     by_video, restarts = videos.record(None, len(plan.requests)), videos.forecaster.restarts
     stock = _joined(by_video)
+    if not all(course.latents[-1].isfinite().all() for course in stock):
+        raise Refusal("A video with every step computed has NaN or infinity, so no plan is written.")
     if not all(course.is_reproducible() for course in stock):
         name = type(stock[0].scheduler).__name__
         raise Refusal(f"{name} adds noise or reads the whole video, so it cannot be calibrated. Use computed_steps.")
@@ -91,7 +94,7 @@ def _best_fit(videos: "_Videos", plan: Plan, peers: Peers) -> Fit:
 
     videos.activity = "choosing the steps"
     levels = noise_levels(stock[0].scheduler)
-    cheapest = [cheapest_steps(stock[0], levels, count, restarts, power) for power in _POWERS]
+    cheapest = [cheapest_steps(stock[0], levels, count, restarts, floor) for floor in _FLOORS]
     choices = sorted(set(map(tuple, [*cheapest, growing_gaps(len(levels), count, restarts)])))
     first_fits = peers.share([fit_weights(stock, stock, list(steps), restarts)[0] for steps in choices], list[Fit])
     videos.total -= (_CHOICES - len(first_fits)) * count * _VIDEOS_TO_CHOOSE_ON

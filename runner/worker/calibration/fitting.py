@@ -1,15 +1,13 @@
-"""Chooses a plan's computed steps and fits its weights, on a sample of the values of a few videos."""
+"""Fits a plan's weights, on a sample of the values of a few videos."""
 
 import copy
-import math
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vidbench.layers.forecasts import line_weights, weighted_sum
+from vidbench.layers.forecasts import weighted_sum
 from vidbench.settings.plan_file import Fit
 
 # Predictions of steps in a row are nearly alike, and their weights would grow without it.
@@ -46,36 +44,6 @@ class Course:
     def error_of(self, final: Tensor) -> float:
         """The geometric mean over the videos, as a mean PSNR is."""
         return float(((final - self.latents[-1]).norm(dim=1) / self.latents[-1].norm(dim=1)).log().mean().exp())
-
-
-def cheapest_steps(stock: Course, levels: list[float], count: int, restarts: list[int], power: float) -> list[int]:
-    """A gap costs what a straight line misses in it. The higher the `power`, the more an early miss counts."""
-    steps = len(levels)
-    rows = torch.stack(list(stock.predictions.values())).flatten(1).double()
-    products = (rows @ rows.T).tolist()
-    noise = [*(level / max(levels) for level in levels), 0.0]
-
-    def miss(step: int, history: list[int]) -> float:
-        weights = [(step, -1.0), *zip(history, line_weights(levels, step, history), strict=False)]
-        square = sum(left * right * products[row][column] for row, left in weights for column, right in weights)
-        return float(max(square, 0) ** 0.5 * abs(noise[step] - noise[step + 1]) / (1.02 - noise[step]) ** power)
-
-    @cache
-    def cheapest(before: int, last: int, left: int) -> tuple[float, tuple[int, ...]]:
-        """Of going on from two computed steps, with `left` more."""
-        history = [last] if last in (0, *restarts) else [last, before]
-        best: tuple[float, tuple[int, ...]] = (math.inf, ())
-        gap = 0.0
-        for step in range(last + 1, steps):
-            if left:
-                cost, later = cheapest(last, step, left - 1)
-                best = min(best, (gap + cost, (step, *later)))
-            if step in restarts:
-                return best
-            gap += miss(step, history)
-        return best if left else (gap, ())
-
-    return [0, *cheapest(0, 0, count - 1)[1]]
 
 
 def fit_weights(stock: list[Course], made: list[Course], computed: list[int], restarts: list[int]) -> tuple[Fit, float]:
