@@ -4,7 +4,6 @@ import math
 import shlex
 from typing import Any
 
-from runner.results.analysis.entry import Entry
 from runner.results.analysis.speedup import speedup
 from runner.results.reports.report import Report, Section
 from runner.results.reports.usage import usage_code
@@ -29,6 +28,7 @@ def candidate_records(search: Search) -> list[dict[str, Any]]:
             "name": trial.candidate.name,
             "settings": trial.candidate.changes,
             "runs": [measured.result.id for measured in (trial.screen, trial.proof, trial.full) if measured],
+            "further_rounds": [run.id for run in trial.rounds],
             "confirmed": trial.is_confirmed,
             "total_s": trial.total_s if trial.total_s < math.inf else None,
             "gpu_seconds": trial.gpu_s if trial.total_s < math.inf else None,
@@ -93,11 +93,13 @@ def tuning_report(search: Search, saved_as: str | None, remarks: list[str]) -> R
         for record in candidate_records(search)
     ]
     header = ["Candidate", "Total, s", "GPU time a video, s", "Footprint, GiB", "Check", "PSNR, dB", "Outcome", "Run"]
-    legend = (
-        ['A total with "about" is scaled up from a few steps.']
-        if any(row[1].startswith("about") for row in rows)
-        else []
-    )
+    legend = [
+        f"The total of {one.candidate.name} is the mean of {len(one.entry.runs)} runs, to settle a tie."
+        for one in search.trials
+        if one.rounds
+    ]
+    if any(row[1].startswith("about") for row in rows):
+        legend.append('A total with "about" is scaled up from a few steps.')
     winner, untried = search.winner, [one.name for one in search.untried]
     more = [f"and {len(untried) - _UNTRIED_SHOWN} more"] if len(untried) > _UNTRIED_SHOWN else []
     sections = [
@@ -217,5 +219,5 @@ def _why_lost(trial: Trial, search: Search) -> str:
         return f"{slower} in screening"
     if search.goal.for_cost and trial.gpu_s / trial.total_s != winner.gpu_s / winner.total_s:
         return slower
-    reading = speedup(Entry([winner.latest]), Entry([trial.latest])).reading
+    reading = speedup(winner.entry, trial.entry).reading
     return {"within noise": f"{slower}, which is within noise", None: f"{slower}, in one repeat"}.get(reading, slower)

@@ -8,9 +8,9 @@ from statistics import median
 from typing import Literal
 
 from runner.preflight.plan import Plan
-from runner.results.analysis.entry import Entry
 from runner.results.analysis.fidelity import fidelity
-from runner.results.analysis.recommendation import Contender, Quality, choose, is_exact
+from runner.results.analysis.figures import computed_steps
+from runner.results.analysis.recommendation import Contender, Quality, choose, is_clearly_faster, is_exact
 from runner.results.store.result import Result
 from runner.tuning import options
 from runner.tuning.skipping import Skipping
@@ -37,6 +37,7 @@ _RUNS_A_WAY = 3
 _PROOFS_RESERVED = 3
 # A calibration takes about as long as this many runs in full.
 _RUNS_A_CALIBRATION = 4
+_ROUNDS_FOR_A_TIE = 4
 
 
 class Stopped(Exception):
@@ -80,7 +81,7 @@ class Search:
         run, start = trial.latest, self.trials[0]
         is_lossless = not trial.lossy_options and is_exact(run, beside=start.latest)
         quality = Quality.EXACT if is_lossless or self.goal.min_psnr_db is None else Quality.LOSSY
-        return Contender(trial.candidate.name, Entry([run]), self.score(trial), quality, trial.psnr_db, trial is start)
+        return Contender(trial.candidate.name, trial.entry, self.score(trial), quality, trial.psnr_db, trial is start)
 
     def score(self, trial: Trial) -> float:
         """What the search makes least."""
@@ -100,6 +101,9 @@ class Search:
             self._try_cache(cache)
         self._try_sparse_with_a_cache()
         self._prove_the_leader()
+        if self.goal.min_psnr_db is not None:
+            self._settle_a_tie()
+            self._prove_the_leader()
         # A batch has other noise than the reference, and so no PSNR.
         if self.goal.for_cost and self.goal.min_psnr_db is None and (winner := self.winner):
             self._try_batches(winner)
@@ -231,6 +235,38 @@ class Search:
             if not self._prove(leader):
                 leader.passed_over = "could not be tried on the videos held back within the budget"
                 return
+
+    def _settle_a_tie(self) -> None:
+        """One slow process can hide that a candidate is faster than the leader, so both run again."""
+        for _ in range(_ROUNDS_FOR_A_TIE):
+            if (leader := self.leader) is None:
+                return
+            rivals = [one for one in self._fit_trials() if one.is_confirmed and self._may_be_faster(one, leader)]
+            if not (rivals and self._run_again(min(rivals, key=self.score)) and self._run_again(leader)):
+                return
+
+    def _may_be_faster(self, trial: Trial, leader: Trial) -> bool:
+        if is_clearly_faster(self._as_contender(leader), self._as_contender(trial)):
+            return False
+        ours, theirs = computed_steps(trial.latest), computed_steps(leader.latest)
+        return bool(ours and theirs and ours < theirs) or self.score(trial) < (1 - _GAIN) * self.score(leader)
+
+    def _run_again(self, trial: Trial) -> bool:
+        assert trial.full
+        end = self._end - self._proofs_s()
+        has_time = self._clock() + trial.full.wall_s < end
+        plan = self.space.plan(trial.candidate.changes | {"repeats": trial.latest.asked.repeats})
+        name = f"{trial.candidate.name}, round {len(trial.rounds) + 2}"
+        if (measured := self._measure(plan, name, "full", end if has_time else None)) is None:
+            return False
+        self._stop_if_disturbed(measured, end)
+        if measured.result.status == "cancelled":
+            return False
+        if self.goal.shortfall(measured.result):
+            trial.full = measured  # What goes wrong once must not be shipped.
+        else:
+            trial.rounds.append(measured.result)
+        return True
 
     def _prove(self, trial: Trial) -> bool:
         """Whether there was time to."""

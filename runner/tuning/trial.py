@@ -1,9 +1,10 @@
 """A candidate with what has been measured of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runner.faults import Fault
+from runner.results.analysis.entry import Entry
 from runner.results.store.result import Result
 from runner.tuning.goal import Goal
 from runner.tuning.options import LOSSY, WAYS_TO_SKIP
@@ -21,6 +22,8 @@ class Trial:
     candidate: Candidate
     screen: Measured | None = None
     full: Measured | None = None
+    # Further runs in full, to settle a tie.
+    rounds: list[Result] = field(default_factory=list)
     psnr_db: float | None = None
     # The run on the videos that were held back, and its worst one.
     proof: Measured | None = None
@@ -41,6 +44,10 @@ class Trial:
         return measured.result
 
     @property
+    def entry(self) -> Entry:
+        return Entry([self.latest, *self.rounds])
+
+    @property
     def is_confirmed(self) -> bool:
         return self.full is not None and self.full.result.status != "cancelled"
 
@@ -50,6 +57,8 @@ class Trial:
         run = self.latest
         if run.status != "ok" or run.total_s is None or run.denoise_s is None:
             return math.inf
+        if self.rounds:
+            return self.entry.mean(lambda one: one.total_s) or math.inf
         return run.total_s + run.denoise_s * (
             self.candidate.plan.actual.num_inference_steps / int(run.asked.num_inference_steps) - 1
         )

@@ -311,6 +311,28 @@ def test_a_candidate_that_is_good_only_on_the_prompts_it_was_chosen_on_loses():
     assert plan == "fast +a plan of 11 steps" and reason.endswith("dB on the videos held back")
 
 
+@pytest.mark.parametrize(("later", "steps"), [({}, 12), ({"check": Check("failed")}, 0)])
+def test_a_tie_that_one_slow_process_made_is_run_again(later, steps):
+    seen = []
+
+    def slow_at_first(settings):
+        """The cache takes 28 s and gives up less. Twelve steps take less, but 27.5 s in their first process."""
+        if settings["step_cache"] == "sea":
+            return {"total_s": 28.0}
+        if settings["computed_steps"] > 12:
+            return {"total_s": 40.0}
+        if settings["computed_steps"] != 12 or card.plans[-1][0] != "full":
+            return {}
+        seen.append(settings)
+        return later if len(seen) > 1 else {"total_s": 27.5}
+
+    card = Card(slow_at_first, lambda plan: 115 if plan.actual.computed_steps else 4000)
+    fixed = {"attention_provider": "fa3", "quantize": "none", "sparse_attention": 0.0}
+    found = search(card, fixed=fixed, min_psnr_db=29, budget_s=12_000)
+    assert found.winner.candidate.plan.actual.computed_steps == steps
+    assert len(seen) > 1
+
+
 def test_without_a_limit_on_quality_nothing_lossy_is_tried():
     search(card := Card(), max_memory_bytes=11 * GIB, budget_s=3000)
     assert not [plan for _, plan in card.plans if losses_of(plan.actual) or plan.actual.computed_steps]
