@@ -17,7 +17,7 @@ from vidbench.settings.values import Values
 # Too few prompts are made again with further seeds.
 _FITTED, _LEAST_HELD_BACK, _MOST_HELD_BACK = 8, 2, 4
 _FIRST_FURTHER_SEED = 1000
-# The time to choose the steps grows steeply with their number.
+# A sample of every step of every video stays in memory.
 _MOST_STEPS = 100
 
 

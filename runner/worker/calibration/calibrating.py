@@ -32,7 +32,7 @@ from vidbench.techniques import enlist
 from vidbench.techniques.computed_steps import forecast_by, forecaster_for
 from vidbench.techniques.plugin import begin_pass
 
-# Beyond these, a plan spends too many steps at one end.
+# Of `cheapest_steps`. Chosen on the shapes model.
 _FLOORS = (0.03, 0.04)
 _CHOICES = len(_FLOORS) + 1
 # A plan changes the predictions that it was fitted to, so it is run and fitted again.

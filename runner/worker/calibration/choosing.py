@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.worker.calibration.fitting import Course
-from vidbench.settings.plan_file import HISTORY
+from vidbench.settings.plan_file import HISTORY, Fit
 from vidbench.settings.step_plan import growing_gaps
 
 # One large miss sends a video another way, and so costs more than several small ones. Chosen on the shapes model.
@@ -25,8 +25,8 @@ def cheapest_steps(stock: Course, levels: list[float], count: int, restarts: lis
 
     @cache
     def cost_of_gap(history: tuple[int, ...], end: int) -> float:
-        start = max(step for step in fixed if step < end)
-        parts = [history[-1], *(steps + 1 + step for step in history if step >= start)]
+        usable = Fit(list(history), restarts, []).history_at(end - 1)
+        parts = [history[-1], *(steps + 1 + step for step in usable)]
         aims = products[parts, end]
         weights = torch.linalg.pinv(products[parts][:, parts], hermitian=True) @ aims
         miss = max(float(products[end, end] - weights @ aims), 0.0) ** 0.5
