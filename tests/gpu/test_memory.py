@@ -1,5 +1,8 @@
 """What keeps a run within a small card."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -55,6 +58,17 @@ def test_the_check_fits_where_only_the_offloaded_run_does(offload):
     )
     status, [result], errors = finish(run)
     assert (status, result["check"]["verdict"]) == (0, "passed"), (result["check"], errors)
+
+
+@pytest.mark.parametrize("quantize", ["none", "fp8"])
+def test_with_room_for_some_compiled_blocks_the_latents_are_the_resident_runs(quantize):
+    """The blocks take 2.6 GiB, or half of that."""
+    flags = ["--preset=wan_1_3b", "--weights=random", "--scope=denoise", "--num_frames=17", "--num_inference_steps=3"]
+    flags += ["--repeats=1", "--guidance=batched", "--compile_mode=default", f"--quantize={quantize}", "--json"]
+    _, [resident], _ = finish(start(*flags, "--no-check"))
+    _, [streamed], errors = finish(start(*flags, "--offload=auto", "--memory_limit=4GiB"))
+    assert streamed["check"]["verdict"] == ("passed" if quantize == "none" else "lossy"), errors
+    assert np.array_equal(*(np.load(Path(one["folder"], "latents.npy")) for one in (resident, streamed)))
 
 
 def test_a_run_over_its_limit_says_where_and_what_to_try():

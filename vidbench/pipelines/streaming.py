@@ -32,7 +32,8 @@ class Streamer:
         # For each block that is on the card or on its way: its values on the host, and the end of its copy.
         self._fetched: dict[nn.Module, tuple[list[Tensor], Any]] = {}
         self._has_run: set[nn.Module] = set()
-        self.kept: set[nn.Module] | None = None
+        # The room on the card of each block that stays there.
+        self._kept: dict[nn.Module, list[Tensor]] | None = None
         for block in self._blocks:
             _pin(tensors_of([block]), device)
             block.register_forward_pre_hook(self._enter, prepend=True)
@@ -41,13 +42,13 @@ class Streamer:
     def release(self) -> None:
         for block in list(self._fetched):
             self._drop(block)
-        self.kept, self._last, self._has_run = None, None, set()
+        self._kept, self._last, self._has_run = None, None, set()
 
     def _enter(self, block: nn.Module, _: object) -> None:
-        if self._last is None and self._device.type != "cpu":
-            torch.accelerator.empty_cache()  # What the allocator holds after this pass is then what the pass needs.
-        if self.kept is None and block in self._has_run:
-            self.kept = self._those_that_fit()
+        if self._last is None:
+            self._empty_cache()  # What the allocator holds after this pass is then what the pass needs.
+        if self._kept is None and block in self._has_run:
+            self._keep(self._those_that_fit())
         if self._last is not None and (expected := self._next[self._last]) is not block:
             self._next[self._last] = block
             self._leave(expected)
@@ -58,7 +59,7 @@ class Streamer:
         self._fetch(self._next[block])
 
     def _leave(self, block: nn.Module, *_: object) -> None:
-        if block in self._fetched and block not in (self.kept or ()):
+        if block in self._fetched and block not in (self._kept or ()):
             self._drop(block)
 
     def _those_that_fit(self) -> set[nn.Module]:
@@ -67,13 +68,25 @@ class Streamer:
         count = min(max(free_bytes(self._device) - _SPARE_BYTES, 0) // largest, total)
         return {self._blocks[place * total // count] for place in range(count)}
 
+    def _keep(self, blocks: set[nn.Module]) -> None:
+        """All at once. Later, each would take a piece of an activation's segment, and spoil the rest of it."""
+        self._empty_cache()
+        self._kept = {block: [] if block in self._fetched else self._room_for(block) for block in blocks}
+
+    def _room_for(self, block: nn.Module) -> list[Tensor]:
+        return [torch.empty_like(_plain(one.data), device=self._device) for one in tensors_of([block])]
+
+    def _empty_cache(self) -> None:
+        if self._device.type != "cpu":
+            torch.accelerator.empty_cache()
+
     def _fetch(self, block: nn.Module) -> None:
         if block in self._fetched:
             return
         tensors = tensors_of([block])
         on_host = [tensor.data for tensor in tensors]
         # They belong to the computing stream, which may still be using this memory for something else.
-        copies = [torch.empty_like(_plain(one), device=self._device) for one in on_host]
+        copies = (self._kept or {}).get(block) or self._room_for(block)
         self._copying.wait_stream(self._streams.current_stream(self._device))
         with self._streams.stream(self._copying):
             for copy, values in zip(copies, on_host, strict=True):
