@@ -28,11 +28,12 @@ from runner.results.store.result import Result
 from runner.results.store.state import RunState
 from runner.results.text import clock
 from runner.supervisor.run import Observer, supervise
+from runner.tuning.budget import Stage, Stopped
 from runner.tuning.goal import Goal, parse_duration, parse_memory
 from runner.tuning.live import publish
 from runner.tuning.report import as_live, candidate_records, space_report, tuning_report, winners_code
 from runner.tuning.runs import TuningRuns
-from runner.tuning.search import Search, Stage, Stopped
+from runner.tuning.search import Search
 from runner.tuning.space import Space
 from runner.tuning.trial import Measured
 from vidbench.errors import Refusal, counted
@@ -82,7 +83,7 @@ def main(words: list[str]) -> int:
     except Refusal as refusal:
         status = ExitStatus.REFUSED
         remarks.append(f"The search is not over, and nothing is saved. {refusal} --resume goes on from here.")
-    spent = clock(runs.clock() - search.began_at)
+    spent = clock(runs.clock() - search.budget.began_at)
     reused = f", and {runs.reused} were reused" if runs.reused else ""
     remarks.append(f"{counted(runs.started, 'run')} took {spent}{reused}.")
     saved = _save(search, arguments.save_as) if status == ExitStatus.OK else None

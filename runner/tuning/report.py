@@ -130,7 +130,7 @@ def as_live(search: Search, activity: str, report: str = "") -> LiveSearch:
         if trial.worst_psnr_db is not None or not trial.lossy_options
     ]
     preset, limit = search.space.preset.name, search.goal.min_psnr_db
-    return LiveSearch(preset, limit, points, activity, search.seconds_left, report=report)
+    return LiveSearch(preset, limit, points, activity, search.budget.seconds_left, report=report)
 
 
 def winners_code(search: Search) -> str:

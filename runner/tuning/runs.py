@@ -15,8 +15,8 @@ from runner.results.store.state import RunState
 from runner.supervisor.queue import request_cancel
 from runner.supervisor.resume import attempts_at, is_finished
 from runner.supervisor.run import Observer
+from runner.tuning.budget import Stage
 from runner.tuning.live import publish_start
-from runner.tuning.search import Stage
 from runner.tuning.trial import Measured
 
 # Not under the preset's own name, which would then find a candidate and take it for the baseline.

@@ -5,87 +5,38 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from statistics import median
-from typing import Literal
 
 from runner.preflight.plan import Plan
 from runner.results.analysis.fidelity import fidelity
-from runner.results.analysis.figures import computed_steps
-from runner.results.analysis.recommendation import Contender, Quality, choose, is_clearly_faster, is_exact
 from runner.results.store.result import Result
 from runner.tuning import options
+from runner.tuning.budget import Budget, Measure
+from runner.tuning.proving import Proving
 from runner.tuning.skipping import Skipping
 from runner.tuning.space import Candidate, Space
-from runner.tuning.trial import Measured, Trial
+from runner.tuning.standings import GAIN, Standings
+from runner.tuning.trial import Trial
 from vidbench.errors import Refusal
 from vidbench.techniques import changes_decoder
 
-Stage = Literal["screen", "full", "calibration", "held back"]
-# Runs a plan under a name, and stops it at a deadline. Without a deadline it gives only a stored run.
-Measure = Callable[[Plan, str, Stage, float | None], Measured | None]
 Change = tuple[str | None, set[str], set[str]]
 
 FINALISTS = 3
-# A change must gain this to be built upon, or noise would steer the search.
-_GAIN = 0.01
 # No screening is so far off that a candidate this much slower could win.
 _HOPELESS = 1.5
 # A check takes about as long as the first screening's timed pass, and this many decodes if it has a decoder to compare.
 _DECODES_A_CHECK = 3
 _LARGEST_BATCH = 8
 _RUNS_A_WAY = 3
-# The reference and two candidates, on the videos held back.
-_PROOFS_RESERVED = 3
 # A calibration takes about as long as this many runs in full.
 _RUNS_A_CALIBRATION = 4
-_ROUNDS_FOR_A_TIE = 4
 
 
-class Stopped(Exception):
-    """By the user, or by other work on the machine."""
-
-
-class Search:
+class Search(Standings):
     def __init__(self, space: Space, measure: Measure, clock: Callable[[], float] = time.monotonic) -> None:
-        self.space, self.goal, self._measure, self._clock = space, space.goal, measure, clock
-        self.began_at = clock()
-        self._end = self.began_at + self.goal.budget_s
-        self.trials: list[Trial] = []
-        self.untried: list[Candidate] = []
-        self.reference: Trial | None = None
-
-    @property
-    def winner(self) -> Trial | None:
-        """Under a limit on quality, it has met that on the videos held back too."""
-        if (leader := self.leader) and self._is_proven(leader):
-            return leader
-        return self._choice_among(filter(self._is_proven, self._fit_trials()))
-
-    @property
-    def leader(self) -> Trial | None:
-        return self._choice_among(self._fit_trials())
-
-    @property
-    def seconds_left(self) -> float:
-        return max(self._end - self._clock(), 0)
-
-    def _is_proven(self, trial: Trial) -> bool:
-        return self.goal.min_psnr_db is None or trial is self.reference or trial.held_back_psnr_db is not None
-
-    def _choice_among(self, trials: Iterable[Trial]) -> Trial | None:
-        confirmed = [trial for trial in trials if trial.is_confirmed]
-        contenders = list(map(self._as_contender, confirmed))
-        chosen = choose(contenders)
-        return next((trial for trial, one in zip(confirmed, contenders, strict=True) if one is chosen), None)
-
-    def _as_contender(self, trial: Trial) -> Contender:
-        run, start = trial.latest, self.trials[0]
-        is_lossless = not trial.lossy_options and is_exact(run, beside=start.latest)
-        quality = Quality.EXACT if is_lossless or self.goal.min_psnr_db is None else Quality.LOSSY
-        return Contender(trial.candidate.name, trial.entry, self.score(trial), quality, trial.psnr_db, trial is start)
-
-    def score(self, trial: Trial) -> float:
-        """What the search makes least."""
-        return trial.gpu_s if self.goal.for_cost else trial.total_s
+        super().__init__(space)
+        self.budget = Budget(self.goal.budget_s, measure, clock)
+        self._proving = Proving(self, self.budget)
 
     def run(self) -> None:
         start = self.space.start
@@ -100,10 +51,10 @@ class Search:
         for cache in filter(options.CACHES.__contains__, self.space.options):
             self._try_cache(cache)
         self._try_sparse_with_a_cache()
-        self._prove_the_leader()
+        self._proving.prove_the_leader()
         if self.goal.min_psnr_db is not None:
-            self._settle_a_tie()
-            self._prove_the_leader()
+            self._proving.settle_a_tie()
+            self._proving.prove_the_leader()
         # A batch has other noise than the reference, and so no PSNR.
         if self.goal.for_cost and self.goal.min_psnr_db is None and (winner := self.winner):
             self._try_batches(winner)
@@ -158,12 +109,9 @@ class Search:
     def _screen(self, candidate: Candidate) -> Trial | None:
         if known := next((one for one in self.trials if one.candidate.plan.actual == candidate.plan.actual), None):
             return known
-        deadline = self._end - self._reserve_s()
-        check = self._is_unproven(candidate)
-        has_time = self._clock() + self._screening_cost_s(check) < deadline
-        measured = self._measure(
-            self.space.screening_plan(candidate, check), candidate.name, "screen", deadline if has_time else None
-        )
+        deadline, check = self.budget.end - self._reserve_s(), self._is_unproven(candidate)
+        plan = self.space.screening_plan(candidate, check)
+        measured = self.budget.measure(plan, candidate.name, "screen", self._screening_cost_s(check), deadline)
         if measured is None:
             if all(one.plan.actual != candidate.plan.actual for one in self.untried):
                 self.untried.append(candidate)
@@ -176,7 +124,7 @@ class Search:
             ) + _DECODES_A_CHECK * decode_s
         if candidate.plan.actual.check and math.isfinite(stock_s := self.trials[0].total_s) and len(self.trials) > 1:
             trial.missing_audit_s = stock_s / 2  # One of each step's two passes.
-        self._stop_if_disturbed(measured, deadline)
+        self.budget.stop_if_disturbed(measured, deadline)
         return trial
 
     def _is_unproven(self, candidate: Candidate) -> bool:
@@ -214,95 +162,20 @@ class Search:
             self._try((None, set(), {lossiest}), miss.candidate)
 
     def _best_with_all_steps(self) -> Trial | None:
-        return min((one for one in self._fit_trials() if one.is_confirmed and one.screen), key=self.score, default=None)
+        return min((one for one in self.fit_trials() if one.is_confirmed and one.screen), key=self.score, default=None)
 
     def _try_skipping(self) -> None:
         if not (best := self._best_with_all_steps()):
             return
 
         def calibrate(plan: Plan, name: str) -> Result | None:
-            end = self._end - self._proofs_s()
-            has_time = self._clock() + (_RUNS_A_CALIBRATION + 1) * best.cost_in_full_s(1) < end
-            if measured := self._measure(plan, name, "calibration", end if has_time else None):
-                self._stop_if_disturbed(measured, end)
+            cost_s, end = (_RUNS_A_CALIBRATION + 1) * best.cost_in_full_s(1), self._proving.deadline
+            if measured := self.budget.measure(plan, name, "calibration", cost_s, end):
+                self.budget.stop_if_disturbed(measured, end)
             return measured.result if measured else None
 
-        Skipping(self.space, best.candidate, partial(self._try_in_full, like=best), calibrate, self._prove).search()
-
-    def _prove_the_leader(self) -> None:
-        """One that misses the limit on the videos held back is out, and the next takes its place."""
-        while (leader := self.leader) and not self._is_proven(leader):
-            if not self._prove(leader):
-                leader.passed_over = "could not be tried on the videos held back within the budget"
-                return
-
-    def _settle_a_tie(self) -> None:
-        """One slow process can hide that a candidate is faster than the leader, so both run again."""
-        for _ in range(_ROUNDS_FOR_A_TIE):
-            if (leader := self.leader) is None:
-                return
-            rivals = [one for one in self._fit_trials() if one.is_confirmed and self._may_be_faster(one, leader)]
-            if not (rivals and self._run_again(min(rivals, key=self.score)) and self._run_again(leader)):
-                return
-
-    def _may_be_faster(self, trial: Trial, leader: Trial) -> bool:
-        if is_clearly_faster(self._as_contender(leader), self._as_contender(trial)):
-            return False
-        ours, theirs = computed_steps(trial.latest), computed_steps(leader.latest)
-        return bool(ours and theirs and ours < theirs) or self.score(trial) < (1 - _GAIN) * self.score(leader)
-
-    def _run_again(self, trial: Trial) -> bool:
-        assert trial.full
-        end = self._end - self._proofs_s()
-        has_time = self._clock() + trial.full.wall_s < end
-        plan = self.space.plan(trial.candidate.changes | {"repeats": trial.latest.asked.repeats})
-        name = f"{trial.candidate.name}, round {len(trial.rounds) + 2}"
-        if (measured := self._measure(plan, name, "full", end if has_time else None)) is None:
-            return False
-        self._stop_if_disturbed(measured, end)
-        if measured.result.status == "cancelled":
-            return False
-        if self.goal.shortfall(measured.result):
-            trial.full = measured  # What goes wrong once must not be shipped.
-        else:
-            trial.rounds.append(measured.result)
-        return True
-
-    def _prove(self, trial: Trial) -> bool:
-        """Whether there was time to."""
-        reference = self.reference
-        if not (reference and self._make_held_back(reference) and self._make_held_back(trial)):
-            return False
-        assert reference.proof and trial.proof
-        trial.held_back_psnr_db = fidelity(reference.proof.result, trial.proof.result).worst()
-        return True
-
-    def _make_held_back(self, trial: Trial) -> bool:
-        if trial.proof is None:
-            has_time = self._clock() + self._proof_cost_s(trial) < self._end
-            plan = self.space.held_back_plan(trial.candidate)
-            measured = self._measure(plan, trial.candidate.name, "held back", self._end if has_time else None)
-            if measured:
-                self._stop_if_disturbed(measured, self._end)
-            trial.proof = measured if measured and measured.result.status != "cancelled" else None
-            if trial.proof and trial is self.reference:
-                trial.held_back_psnr_db = math.inf
-        return trial.proof is not None
-
-    def _proof_cost_s(self, trial: Trial) -> float:
-        """It has no check."""
-        assert trial.full and self.space.split
-        run = trial.full.result
-        start_s = trial.full.wall_s - (run.check_s or 0) - sum(run.repeat_s["total"])
-        return start_s + len(self.space.split.held_back) * trial.total_s
-
-    def _proofs_s(self) -> float:
-        """The time that is kept back for them."""
-        if not (
-            self.space.split and self.reference and self.reference.is_confirmed and self.reference.total_s < math.inf
-        ):
-            return 0.0
-        return (_PROOFS_RESERVED - 2 * bool(self.reference.proof)) * self._proof_cost_s(self.reference)
+        try_in_full = partial(self._try_in_full, like=best)
+        Skipping(self.space, best.candidate, try_in_full, calibrate, self._proving.prove).search()
 
     def _try_cache(self, cache: str) -> None:
         if best := self._best_with_all_steps():
@@ -312,7 +185,7 @@ class Search:
 
     def _try_sparse_with_a_cache(self) -> None:
         """The fastest of each that met the limit alone. Their errors add up, so they may miss it together."""
-        fit = sorted((one for one in self._fit_trials() if not one.screen), key=self.score)
+        fit = sorted((one for one in self.fit_trials() if not one.screen), key=self.score)
         sparse = next((one.candidate for one in fit if "sparse" in one.candidate.options), None)
         cached = next((one for one in fit if "sparse" not in one.candidate.options), None)
         if sparse and cached and (like := self._best_with_all_steps()):
@@ -328,7 +201,7 @@ class Search:
         while (videos := 2 * best.candidate.plan.actual.batch_size) <= _LARGEST_BATCH:
             candidate = self.space.batched(single.candidate, videos)
             trial = candidate and self._try_in_full(candidate, best)
-            if not trial or trial.shortfall(self.goal) or self.score(trial) > (1 - _GAIN) * self.score(best):
+            if not trial or trial.shortfall(self.goal) or self.score(trial) > (1 - GAIN) * self.score(best):
                 return
             best = trial
 
@@ -350,35 +223,28 @@ class Search:
         return trial
 
     def _confirm(self, trial: Trial, cost_s: Callable[[int], float], repeats: int) -> None:
-        end = self._end - self._proofs_s()
-        repeats = next((count for count in range(repeats, 0, -1) if self._clock() + cost_s(count) < end), 0)
-        plan = self.space.plan(trial.candidate.changes | {"repeats": repeats or 1})
-        trial.full = self._measure(plan, trial.candidate.name, "full", end if repeats else None)
+        end = self._proving.deadline
+        repeats = next((count for count in range(repeats, 1, -1) if self.budget.allows(cost_s(count), end)), 1)
+        plan = self.space.plan(trial.candidate.changes | {"repeats": repeats})
+        trial.full = self.budget.measure(plan, trial.candidate.name, "full", cost_s(repeats), end)
         if not trial.is_confirmed:
             trial.passed_over = "could not be confirmed within the budget"
         elif trial.full and self.goal.min_psnr_db is not None and self.reference and self.reference.is_confirmed:
             is_reference = trial is self.reference
             trial.psnr_db = math.inf if is_reference else fidelity(self.reference.latest, trial.full.result).worst()
         if trial.full:
-            self._stop_if_disturbed(trial.full, end)
-
-    def _stop_if_disturbed(self, measured: Measured, deadline: float) -> None:
-        if measured.result.had_neighbour or (measured.result.status == "cancelled" and self._clock() < deadline):
-            raise Stopped
-
-    def _fit_trials(self) -> list[Trial]:
-        return [trial for trial in self.trials if not trial.shortfall(self.goal)]
+            self.budget.stop_if_disturbed(trial.full, end)
 
     def _best(self) -> Trial | None:
         best = None
-        for trial in self._fit_trials():
-            if best is None or self.score(trial) < (1 - _GAIN) * self.score(best):
+        for trial in self.fit_trials():
+            if best is None or self.score(trial) < (1 - GAIN) * self.score(best):
                 best = trial
         return best
 
     def _finalists(self) -> list[Trial]:
         """Those that are still to be run in full, the fastest first."""
-        standing = sorted((one for one in self._fit_trials() if not one.passed_over), key=self.score)
+        standing = sorted((one for one in self.fit_trials() if not one.passed_over), key=self.score)
         few = [one for one in standing[:FINALISTS] if self.score(one) < _HOPELESS * self.score(standing[0])]
         left = [one for one in few if not one.full]
         # What breaks only in a whole run is likely to break in its near relatives too, and time may be short.
@@ -396,9 +262,8 @@ class Search:
 
     def _affordable_repeats(self) -> int:
         wanted, finalists = self.space.start.plan.actual.repeats, self._finalists()
-        return next(
-            (count for count in range(wanted, 1, -1) if self._clock() + _cost_s(finalists, count) < self._end), 1
-        )
+        left_s = self.budget.seconds_left
+        return next((count for count in range(wanted, 1, -1) if _cost_s(finalists, count) < left_s), 1)
 
 
 def _cost_s(trials: Iterable[Trial], repeats: int) -> float:

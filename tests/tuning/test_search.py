@@ -9,9 +9,10 @@ from msgspec.structs import asdict, replace
 
 from runner.preflight.planning import preflight
 from runner.results.store.result import Cause, Check, CompileIncident
+from runner.tuning.budget import Stopped
 from runner.tuning.goal import Goal, parse_duration, parse_memory
 from runner.tuning.report import candidate_records, tuning_report
-from runner.tuning.search import Search, Stopped
+from runner.tuning.search import Search
 from runner.tuning.space import Space
 from runner.tuning.trial import Measured
 from runner.video_files import numbered
