@@ -98,4 +98,5 @@ def _writing(path: Path, send: Send) -> Iterator[Path]:
 
 
 def _as_bytes(frame: torch.Tensor) -> np.ndarray:
-    return (frame.float() * 255).round().to(torch.uint8).permute(1, 2, 0).numpy()
+    """Contiguous, or numpy would write it out one value at a time."""
+    return (frame.float() * 255).round().to(torch.uint8).permute(1, 2, 0).contiguous().numpy()
