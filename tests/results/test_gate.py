@@ -133,6 +133,14 @@ def test_a_refused_run_is_missing_too(capsys):
     assert call(capsys, "--preset=wan_stock", "--tiny", "--height=50", "--label=after")[0] == 2
     assert call(capsys, *LABELS)[0] == 1
     assert "Did you mean after?" in call(capsys, "compare", "label:before", "label:aftr")[2]
+    assert "The label is empty" in call(capsys, "compare", "label:", "label:after")[2]
+
+
+def test_two_labels_of_one_preset_are_reproduced_by_naming_it_once(capsys):
+    for label in ("before", "after"):
+        for turn in range(2):
+            labelled(label, seat=Seat(label, 0, turn))
+    assert call(capsys, *LABELS)[1].count("--preset wan_stock") == 1
 
 
 GATES = [["--fail-if-slower", 3], ["--fail-if-memory", 3], ["--min-psnr", 1], ["--max-latent-error", 1]]

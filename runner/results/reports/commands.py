@@ -93,8 +93,8 @@ def _without(flags: list[str], names: Sequence[str]) -> list[str]:
 
 def _together(starts: list[tuple[str, list[str]]]) -> list[str]:
     if all(flags == starts[0][1] for _, flags in starts):
-        return [_command([preset for preset, _ in starts], starts[0][1])]
-    return [_command([preset], flags) for preset, flags in starts]
+        return [_command(list(dict.fromkeys(preset for preset, _ in starts)), starts[0][1])]
+    return list(dict.fromkeys(_command([preset], flags) for preset, flags in starts))
 
 
 def _command(presets: list[str], flags: list[str]) -> str:

@@ -18,8 +18,10 @@ PREFIX = "label:"
 
 def parse_label(typed: str) -> str:
     label = " ".join(typed.split())
-    if not 0 < len(label) <= MAX_LABEL_CHARACTERS or not label.isprintable():
-        raise Refusal(f"A label has 1 to {MAX_LABEL_CHARACTERS} printable characters.")
+    if not label:
+        raise Refusal("The label is empty. If a script takes it from a variable or a file, that has no value yet.")
+    if len(label) > MAX_LABEL_CHARACTERS or not label.isprintable():
+        raise Refusal(f"A label has at most {MAX_LABEL_CHARACTERS} printable characters.")
     if holds_secret(label):
         raise Refusal("A label is stored with the result, and this one seems to hold a secret.")
     return label
