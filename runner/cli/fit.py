@@ -20,6 +20,8 @@ from vidbench.settings.presets import DEFAULT_PRESET, load_preset
 from vidbench.settings.sizes import size_text
 from vidbench.settings.values import as_flags
 
+_WORTH_SAYING = 1.05
+
 
 def main(words: list[str]) -> int:
     parser = Parser(
@@ -58,7 +60,7 @@ def main(words: list[str]) -> int:
             elif is_alone:
                 print_rich(draw_report(_report(preset.name, where, found, ways)))
             else:
-                rows.append([preset.name, where, gib(found.needed.footprint_bytes), *_in_short(found, ways)])
+                rows.append([preset.name, where, gib(found.needed.needed_bytes), *_in_short(found, ways)])
     if rows:
         print_rich(draw_table(Table(["Preset", "Card", "As it is, GiB", "Fits", "Host, GiB"], rows)))
     return ExitStatus.OK
@@ -73,8 +75,9 @@ def _this_machine() -> Machine:
 def _as_json(found: Fitting) -> dict[str, object]:
     return {
         "fits": found.fits,
-        "footprint_bytes": found.needed.footprint_bytes,
-        "phases": found.needed.footprints,
+        "footprint_bytes": found.needed.footprint_on(found.room_bytes),
+        "needed_bytes": found.needed.needed_bytes,
+        "phases": found.needed.needs,
         "room_bytes": found.room_bytes,
         "host_bytes": found.host_bytes,
         "world_size": found.ranks,
@@ -97,7 +100,9 @@ def _report(name: str, where: str, found: Fitting, ways: list[Fitting]) -> Repor
     verdict = {True: "fits", False: "does not fit", None: "may fit"}[found.fits]
     if found.fits is False and needed.least_bytes <= found.room_bytes:
         verdict = "is not sure to fit"
-    lead = [f"{name} {verdict} {where}: a rank needs about {size_text(needed.footprint_bytes)}, and has {room}."]
+    lead = [f"{name} {verdict} {where}: a rank needs about {size_text(needed.needed_bytes)}, and has {room}."]
+    if (held := needed.footprint_on(found.room_bytes)) > _WORTH_SAYING * needed.needed_bytes:
+        lead.append(f"With that much room, it will hold about {size_text(held)}.")
     lead.append(f"The host needs about {size_text(found.host_bytes)}.")
     if not needed.activations:
         lead.append("This pipeline is of no known family, so only its weights are counted.")
@@ -105,12 +110,12 @@ def _report(name: str, where: str, found: Fitting, ways: list[Fitting]) -> Repor
         lead.append("No setting makes it fit. Try fewer frames or pixels, or more cards with --cards.")
     phases = [
         [phase, gib(needed.weights[phase]), gib(needed.activations.get(phase)), gib(size)]
-        for phase, size in needed.footprints.items()
+        for phase, size in needed.needs.items()
     ]
     changes = [
         [
             _flags(way),
-            gib(way.needed.footprint_bytes),
+            gib(way.needed.needed_bytes),
             gib(way.host_bytes),
             "exact" if way.losses == found.losses else "lossy",
         ]
@@ -120,7 +125,7 @@ def _report(name: str, where: str, found: Fitting, ways: list[Fitting]) -> Repor
         "vidbench fit",
         lead,
         [
-            Section("", Table(["Phase", "Weights, GiB", "Activations, GiB", "Footprint, GiB"], phases)),
+            Section("", Table(["Phase", "Weights, GiB", "Activations, GiB", "Needs, GiB"], phases)),
             Section("It would fit with", Table(["Add", "GiB", "Host, GiB", "Change"], changes) if ways else None),
         ],
     )

@@ -47,9 +47,7 @@ class Fitting:
 
     @property
     def excess(self) -> dict[str, int]:
-        return {
-            phase: size - self.room_bytes for phase, size in self.needed.footprints.items() if size > self.room_bytes
-        }
+        return {phase: size - self.room_bytes for phase, size in self.needed.needs.items() if size > self.room_bytes}
 
 
 def machine_with(card: Gpu, count: int) -> Machine:

@@ -29,13 +29,13 @@ def check_room(settings: Settings, model: Model, gpus: tuple[Gpu, ...], machine:
         asking = command.replace("-m runner", "-m runner fit", 1)
         advice = f"and a rank has {size_text(room)}. `{asking}` says what would fit."
         if needed.activations:
-            phase = max(needed.footprints, key=needed.footprints.__getitem__)
-            problem = f"{model.title} needs about {size_text(needed.footprint_bytes)} to {phase}, {advice}"
+            phase = max(needed.needs, key=needed.needs.__getitem__)
+            problem = f"{model.title} needs about {size_text(needed.needed_bytes)} to {phase}, {advice}"
         else:
             problem = f"The weights of {model.title} take {size_text(max(needed.weights.values()))}, {advice}"
         if needed.least_bytes > room:
             raise Refusal(problem)
-        if needed.footprint_bytes > room:
+        if needed.needed_bytes > room:
             notices.append(f"It may run out of memory. {problem}")
     _check_host(settings, model, room, machine)
     return notices

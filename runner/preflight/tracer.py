@@ -36,6 +36,8 @@ class Traced(msgspec.Struct, frozen=True):
 
     weights: dict[str, Weights]
     activations: dict[str, int]
+    # For the activations of all phases, on a card that has room.
+    reserved: int
 
 
 class Question(msgspec.Struct, frozen=True):

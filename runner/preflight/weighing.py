@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,13 +15,16 @@ from vidbench.pipelines.parts import DENOISERS, is_encoder
 from vidbench.settings.model import Model
 from vidbench.settings.schema import Settings
 from vidbench.techniques import techniques_on
+from vidbench.techniques.offload import SPARE_BYTES
 from vidbench.traits import GENERIC
 
 _CONTEXT_BYTES, _NCCL_BYTES = int(0.85 * 2**30), 2 * 2**30
 # The least that a CUDA context takes on any card.
 _LEAST_CONTEXT_BYTES = 2**28
-# The allocator reserves this much for each byte of activations, unless the card is full.
-_RESERVED = 1.5
+# On a full card the allocator gives free segments back, and then needs this much for each byte of activations.
+_NEEDED = 1.5
+# Compiled code and the kernels' workspaces leave gaps that a trace does not see.
+_UNSEEN = 1.1
 # No trace has been this far above what was measured.
 _CERTAIN_SHARE = 0.6
 # An encoder that is fetched by the block has its embedding and one block on the card.
@@ -39,17 +43,29 @@ class Estimate:
     weights: dict[str, int]
     activations: dict[str, int]
     overhead_bytes: int
+    # What the allocator keeps for the activations of all phases, where there is room. None if each gives its own back.
+    reserved_bytes: int | None = None
+    # Of the blocks that `offload = "auto"` keeps where there is room.
+    streamed_bytes: int = 0
 
     @property
-    def footprints(self) -> dict[str, int]:
+    def needs(self) -> dict[str, int]:
+        with_gaps = {phase: min(_NEEDED * size, self.reserved_bytes or inf) for phase, size in self.activations.items()}
         return {
-            phase: round(size + _RESERVED * self.activations.get(phase, 0) + self.overhead_bytes)
-            for phase, size in self.weights.items()
+            phase: round(size + with_gaps.get(phase, 0) + self.overhead_bytes) for phase, size in self.weights.items()
         }
 
     @property
-    def footprint_bytes(self) -> int:
-        return max(self.footprints.values())
+    def needed_bytes(self) -> int:
+        return max(self.needs.values())
+
+    def footprint_on(self, room_bytes: int) -> int:
+        """More than it needs, if the card has more."""
+        denoising = self.needs["denoise"]
+        if self.reserved_bytes:
+            denoising = self.weights["denoise"] + self.reserved_bytes + self.overhead_bytes
+        usable = room_bytes - SPARE_BYTES * bool(self.streamed_bytes)
+        return max(self.needed_bytes, min(denoising + self.streamed_bytes, usable))
 
     @property
     def least_bytes(self) -> int:
@@ -68,7 +84,7 @@ def estimate(settings: Settings, model: Model, interpreter: Interpreter) -> Esti
 def of_the_weights(settings: Settings, model: Model) -> Estimate:
     saved = 0.75 if settings.dtype == "float32" else 0.5
     sizes = {name: Weights(size, size, 0, int(size * saved)) for name, size in stock_bytes(settings, model).items()}
-    return _estimate(settings, model, Traced(sizes, {}))
+    return _estimate(settings, model, Traced(sizes, {}, 0))
 
 
 def estimate_for(room_bytes: int, settings: Settings, model: Model, interpreter: Interpreter) -> Estimate:
@@ -77,7 +93,7 @@ def estimate_for(room_bytes: int, settings: Settings, model: Model, interpreter:
     ample = _AMPLE_BYTES_A_PIXEL * settings.batch_size * settings.num_frames * settings.height * settings.width
     # Ranks that share a card have their peaks at different times.
     is_traceable = settings.size != "tiny" and settings.placement != "shared"
-    if is_traceable and quick.least_bytes <= room_bytes < quick.footprint_bytes + ample:
+    if is_traceable and quick.least_bytes <= room_bytes < quick.needed_bytes + ample:
         with suppress(Refusal):
             return estimate(settings, model, interpreter)
     return quick
@@ -102,7 +118,7 @@ def loads_on_the_host(settings: Settings, model: Model, room_bytes: int | None) 
     if settings.layerwise_casting and settings.weights == "pretrained":
         return True
     as_loaded = of_the_weights(replace(settings, quantize="none", layerwise_casting=False), model)
-    return room_bytes is not None and as_loaded.footprint_bytes > room_bytes
+    return room_bytes is not None and as_loaded.needed_bytes > room_bytes
 
 
 def reads_by_the_block(settings: Settings) -> bool:
@@ -154,17 +170,21 @@ def _estimate(settings: Settings, model: Model, traced: Traced) -> Estimate:
     others = [one.whole for name, one in traced.weights.items() if name not in DENOISERS and not is_encoder(name)]
     encoders = 0 if model.makes_up_inputs(settings) else encoder_bytes(settings, model)
     weights = _resident_bytes(settings, denoisers, sum(others), encoders)
-    activations = dict(traced.activations)
+    activations, reserved = dict(traced.activations), round(_UNSEEN * traced.reserved)
     if activations and encoders:
         activations["encode"] = max(activations["encode"], _ENCODING_BYTES)
+        reserved = max(reserved, activations["encode"])
     if settings.records_graphs and activations:  # A graph keeps its pool.
         pool = activations["denoise"]
         activations = {phase: size + pool * (phase != "denoise") for phase, size in activations.items()}
+        reserved += pool * (settings.scope == "pipeline")
     phases = {"pipeline": ("encode", "denoise", "decode"), "denoise": ("encode", "denoise")}
     return Estimate(
         {phase: weights[phase] for phase in phases.get(settings.scope, ("denoise",))},
         activations,
         _CONTEXT_BYTES + _NCCL_BYTES * (settings.processes > 1),
+        None if settings.vae_budget or settings.offload == "model" else reserved,
+        max((one.in_blocks for one in denoisers), default=0) if settings.offload == "auto" else 0,
     )
 
 

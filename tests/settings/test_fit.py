@@ -10,6 +10,7 @@ from runner.card_models import card_named, peak_tflops
 from runner.preflight.planning import preflight
 from runner.preflight.weighing import estimate
 from runner.results.store.folders import open_run
+from runner.worker.sizing.allocator import Allocator
 from tests.support.machines import with_gpus
 from tests.support.program import call
 from vidbench.errors import Refusal
@@ -43,15 +44,16 @@ def test_the_footprint_and_each_phase_are_near_those_of_the_recorded_runs(tmp_pa
         for phase in [one for one in run.phases if one.phase in ("denoise", "decode")]:
             allocated = needed.weights[phase.phase] + needed.activations[phase.phase]
             assert allocated == pytest.approx(phase.allocated_bytes, rel=0.05), (run.preset, phase.phase)
-        assert needed.least_bytes < run.peak_memory_bytes < needed.footprint_bytes
-        if run.peak_footprint_bytes:
-            assert needed.footprint_bytes == pytest.approx(run.peak_footprint_bytes, rel=0.1)
+        assert needed.least_bytes < run.peak_memory_bytes < needed.needed_bytes
+        held = run.peak_footprint_bytes or run.peak_reserved_bytes + needed.overhead_bytes
+        assert needed.footprint_on(78 * GIB) == pytest.approx(held, rel=0.1), run.preset
 
 
 @pytest.mark.parametrize(
     ("preset", "values", "allocated_gib", "footprint_gib"),
     [
-        ("wan_fast", {}, {"denoise": 24.19, "decode": 29.66}, 36.35),
+        ("wan_fast", {}, {"denoise": 24.19, "decode": 29.66}, 33.84),
+        ("wan_fastest", {}, {"denoise": 20.12, "decode": 25.19}, 29.33),
         ("wan_stock", {"weights": "random", "scope": "denoise"}, {"denoise": 17.23}, 20.38),
         ("wan_sparse", {"weights": "random", "scope": "denoise"}, {"denoise": 10.53}, 14.43),
         ("wan_fast_24gb", {"weights": "random", "random_encoders": True}, {"denoise": 13.59, "decode": 16.02}, 18.62),
@@ -61,7 +63,43 @@ def test_it_is_near_what_an_h100_held_for_the_wan_presets(preset, values, alloca
     needed = estimated(preset, **values)
     found = {phase: (needed.weights[phase] + needed.activations[phase]) / GIB for phase in allocated_gib}
     assert found == pytest.approx(allocated_gib, rel=0.05)
-    assert needed.footprint_bytes / GIB == pytest.approx(footprint_gib, rel=0.11)
+    assert needed.footprint_on(78 * GIB) / GIB == pytest.approx(footprint_gib, rel=0.1)
+
+
+SMALL = {"scope": "denoise", "num_frames": 17, "guidance": "batched", "compile_mode": "default"}
+
+
+@pytest.mark.parametrize(
+    ("preset", "values", "room", "footprint_gib"),
+    [
+        ("wan_i2v_sparse", {"scope": "denoise"}, 78 * GIB, 31.46),
+        ("wan_i2v_sparse", {"random_encoders": True, "offload": "auto"}, 24 * 10**9, 19.58),
+        ("wan_1_3b", SMALL, 78 * GIB, 4.84),
+        ("wan_1_3b", SMALL | {"quantize": "fp8"}, 78 * GIB, 3.55),
+        ("wan_1_3b", SMALL | {"offload": "auto"}, 4 * GIB, 2.55),
+        ("wan_1_3b", SMALL | {"offload": "auto", "quantize": "fp8"}, 4 * GIB, 2.34),
+    ],
+)
+def test_the_footprint_is_near_an_h100s_with_room_and_under_a_limit(preset, values, room, footprint_gib):
+    footprint = estimated(preset, weights="random", **values).footprint_on(room)
+    assert footprint / GIB == pytest.approx(footprint_gib, rel=0.1)
+
+
+def test_freed_blocks_join_within_a_segment_and_never_across_two():
+    allocator = Allocator()
+    for key in (1, 2):
+        allocator.take(key, GIB)
+    for key in (1, 2):
+        allocator.give_back(key)
+    allocator.take(3, 2 * GIB)
+    assert allocator.reserved == 4 * GIB
+    allocator.give_back(3)
+    for key in range(8):
+        allocator.take(key, GIB // 2)
+    for key in range(8):
+        allocator.give_back(key)
+    allocator.take(9, 2 * GIB)
+    assert allocator.reserved == 4 * GIB
 
 
 @pytest.mark.parametrize("name", ["cogvideox", "ltx", "vace", "hunyuan1", "ltx2", "h3", "cosmos3"])
@@ -77,6 +115,7 @@ def test_each_suggestion_fits_and_the_exact_ones_come_first(capsys):
     asked = "--preset wan_i2v --card 'rtx 5090' --cards 4"
     found = fit(capsys, asked)
     assert (found["fits"], found["footprint_bytes"]) == (False, max(found["phases"].values()))
+    assert all(one["needed_bytes"] <= one["footprint_bytes"] <= one["room_bytes"] for one in found["suggestions"])
     assert [one["losses"] for one in found["suggestions"]][:2] == [[], []]
     assert [one["settings"].get("shard_weights", one["settings"].get("offload")) for one in found["suggestions"]][
         :2

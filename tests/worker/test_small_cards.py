@@ -8,6 +8,7 @@ from tests.support.checkpoints import load, plain_diffusers, relative_error, req
 from tests.support.service import applied
 from vidbench.pipelines import streaming
 from vidbench.pipelines.residence import blocks_of
+from vidbench.techniques.offload import SPARE_BYTES
 
 TRACED = {"compile_mode": "default", "compile_fullgraph": True, "warmup_steps": 2}
 TUNED = {"attention_provider": "sdpa", "fuse_qkv": True, "guidance": "batched"}
@@ -71,7 +72,7 @@ def test_the_blocks_that_fit_stay_and_all_leave_for_the_decode_and_after_an_erro
     pipeline = applied(folder, offload="auto")
     blocks = list(blocks_of(pipeline.transformer))
     homes = [block.scale_shift_table.data_ptr() for block in blocks]
-    spare = streaming._SPARE_BYTES + room * sum(one.nbytes for one in blocks[0].parameters())
+    spare = SPARE_BYTES + room * sum(one.nbytes for one in blocks[0].parameters())
     monkeypatch.setattr(streaming, "free_bytes", lambda _: spare)
 
     def on_the_card():

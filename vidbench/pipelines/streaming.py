@@ -18,12 +18,11 @@ from vidbench.pipelines.residence import blocks_of, tensors_of
 
 # Of each tensor in a block's buffer.
 _ALIGNMENT = 256
-# For steps that need more than the first one, such as sparse ones, and for the allocator's gaps.
-_SPARE_BYTES = 3 * 2**29
 
 
 class Streamer:
-    def __init__(self, transformer: nn.Module, device: torch.device) -> None:
+    def __init__(self, transformer: nn.Module, device: torch.device, spare_bytes: int) -> None:
+        self._spare_bytes = spare_bytes
         self._device, self._streams = device, torch.get_device_module(device)
         self._copying = self._streams.Stream() if device.type == "cpu" else self._streams.Stream(device)
         self._blocks = [block for block in blocks_of(transformer) if tensors_of([block])]
@@ -65,7 +64,7 @@ class Streamer:
     def _those_that_fit(self) -> set[nn.Module]:
         """Evenly spread, so that the link has the most time for each of the others."""
         largest, total = max(sum(one.nbytes for one in tensors_of([b])) for b in self._blocks), len(self._blocks)
-        count = min(max(free_bytes(self._device) - _SPARE_BYTES, 0) // largest, total)
+        count = min(max(free_bytes(self._device) - self._spare_bytes, 0) // largest, total)
         return {self._blocks[place * total // count] for place in range(count)}
 
     def _keep(self, blocks: set[nn.Module]) -> None:

@@ -14,6 +14,9 @@ from vidbench.settings.model import Model
 from vidbench.techniques.base import Option, Purpose, Technique
 from vidbench.techniques.cudagraph import refuse_graphs
 
+# `auto` leaves this free, for steps that need more than the first, such as sparse ones, and for the allocator's gaps.
+SPARE_BYTES = 3 * 2**29
+
 
 class Offload(Technique):
     fields = ("offload", "offload_stream")
@@ -77,7 +80,7 @@ def _stream(target: Target) -> None:
     from vidbench.pipelines.streaming import Streamer
 
     pipeline, device = target.pipeline, target.device
-    streamers = {transformer: Streamer(transformer, device) for transformer in target.transformers}
+    streamers = {transformer: Streamer(transformer, device, SPARE_BYTES) for transformer in target.transformers}
 
     def clear_the_card(keeping: object = None) -> None:
         for transformer, streamer in streamers.items():

@@ -15,10 +15,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from runner.worker.sizing.allocator import Allocator
+
 aten = torch.ops.aten
 META, _HOST = torch.device("meta"), torch.device("cpu")
 _SDPA = torch.nn.functional.scaled_dot_product_attention
 _LARGEST_WITH_VALUES = 2**22
+_WORKSPACE_KEY = 0
 
 
 class _Shape(NamedTuple):
@@ -41,6 +44,9 @@ class Counter(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.held = self.peak = 0
         self.fuses = False
+        self.allocator = Allocator()
+        # Tensors that a compiler may never write out, by their key, with their size.
+        self._unwritten: dict[int, int] = {}
         self._tiles: dict[object, tuple[_Shape, int]] = {}
         self._alive: dict[int, weakref.finalize[Any, Any]] = {}
 
@@ -50,8 +56,15 @@ class Counter(TorchDispatchMode):
         if not op.is_view and not op._schema.is_mutable:
             for tensor in _tensors([output]):
                 self._count(tensor)
+        if not (self.fuses and (torch.Tag.pointwise in op.tags or op.is_view or op is aten._to_copy.default)):
+            for key, size in self._unwritten.items():
+                self.allocator.take(key, size)
+            self._unwritten.clear()
         if op is aten.convolution.default:
-            self.peak = max(self.peak, self.held + _workspace(args[0], args[1], output))
+            workspace = _workspace(args[0], args[1], output)
+            self.peak = max(self.peak, self.held + workspace)
+            self.allocator.take(_WORKSPACE_KEY, workspace)
+            self.allocator.give_back(_WORKSPACE_KEY)
         elif not (self.fuses and torch.Tag.pointwise in op.tags):
             self.peak = max(self.peak, self.held)
         return output
@@ -61,10 +74,13 @@ class Counter(TorchDispatchMode):
         if tensor.is_meta and id(storage) not in self._alive:
             size = 0 if self.fuses and tensor.dtype == torch.float32 else storage.nbytes()
             self._alive[id(storage)] = weakref.finalize(storage, self._free, id(storage), size)
+            self._unwritten[id(storage)] = size
             self.held += size
 
     def _free(self, key: int, size: int) -> None:
         del self._alive[key]
+        self._unwritten.pop(key, None)
+        self.allocator.give_back(key)
         self.held -= size
 
     def once_for_each_shape(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
