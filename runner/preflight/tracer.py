@@ -18,7 +18,7 @@ _TRACED = (
     *("model_id", "num_frames", "height", "width", "fps", "dtype", "batch_size", "image", "last_image"),
     *("pipeline_args", "guidance", "ulysses_degree", "ring_degree", "ulysses_chunks", "scalar_timestep", "fuse_qkv"),
     *("trim_text", "trim_context", "skip_blank_encode", "step_cache", "step_cache_threshold"),
-    *("vae_tiling", "vae_slicing", "vae_budget", "vae_parallel", "vae_channels_last", "vae_fuse"),
+    *("vae_tiling", "vae_budget", "vae_channels_last", "vae_fuse"),
 )
 
 
@@ -79,6 +79,9 @@ def _to_trace(settings: Settings, model: Model) -> Settings:
             "guidance_scale": 2.0 if settings.guided else 1.0,
             "attention_provider": "stock" if settings.attention_provider == "stock" else "sdpa",
             "compile_mode": "none" if settings.compile_mode == "none" else "default",
+            # Where these two do nothing, they need no trace of their own.
+            "vae_slicing": settings.vae_slicing and settings.batch_size > 1,
+            "vae_parallel": settings.vae_parallel and settings.world_size > 1,
             # It is as large, and float16 needs a look at the values.
             "vae_dtype": "bfloat16" if settings.vae_dtype == "float16" else settings.vae_dtype,
         }
