@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from runner.faults import Fault
 from runner.preflight.machine import probe_machine
-from runner.preflight.weighing import of_the_weights
+from runner.preflight.weighing import host_bytes, of_the_weights
 from runner.supervisor.run import supervise
 from tests.support.abridged import plans_for
 from tests.support.preset_record import RECORD, Row, read_record, settings_hash, shipped_presets, unproven, write_record
@@ -41,16 +41,17 @@ def bytes_needed(plan):
     return (weights + _RANK_BYTES) * plan.actual.processes + _DECODE_BYTES
 
 
-def run_side_by_side(plans, card_bytes, homes):
+def run_side_by_side(plans, machine, homes):
     """Gives each result as it comes. A run that its neighbours left no room is tried again, alone."""
-    cores, running = len(os.sched_getaffinity(0)), {}
+    cores, card_bytes, running = len(os.sched_getaffinity(0)), machine.gpus[0].memory_bytes, {}
     waiting = [(plan, min(bytes_needed(plan), card_bytes)) for plan in plans]
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         while waiting or running:
             for plan, needed in list(waiting):
-                held = needed + sum(size for _, size in running.values())
-                ranks = plan.actual.processes + sum(one.actual.processes for one, _ in running.values())
-                if not running or (held <= card_bytes and ranks <= cores):
+                together = [(plan, needed), *running.values()]
+                held, ranks = sum(size for _, size in together), sum(one.actual.processes for one, _ in together)
+                offloaded = sum(host_bytes(one.actual, one.model, size) for one, size in together if one.loads_on_host)
+                if not running or (held <= card_bytes and ranks <= cores and offloaded <= machine.host_bytes):
                     waiting.remove((plan, needed))
                     running[pool.submit(run_alone, plan, homes)] = plan, needed
             for finished in wait(running, return_when=FIRST_COMPLETED).done:
@@ -95,7 +96,7 @@ def main():
     plans = sorted((plan for plans, _ in due.values() for plan in plans), key=bytes_needed, reverse=True)
     results, began = {name: [] for name in due}, time.monotonic()
     with tempfile.TemporaryDirectory() as homes:
-        for result in run_side_by_side(plans, machine.gpus[0].memory_bytes, asked.keep or homes):
+        for result in run_side_by_side(plans, machine, asked.keep or homes):
             name, reason = result.preset, result.error.message if result.error else result.check.reason
             print(
                 f"{time.monotonic() - began:4.0f} s {name}: {result.status}, {result.check.verdict}. {reason}",
