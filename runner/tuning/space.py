@@ -224,6 +224,8 @@ class Space:
             raise Refusal(f"{name} is lossy for a {plan.actual.dtype} model.")
         if any(one.setting == name for one in changed.substituted):
             raise Refusal(f"{name} needs CUDA for that.")
+        if (name, value, plan.actual.device) == ("vae_dtype", "float16", "cpu"):
+            raise Refusal("Most CPUs convolve many times more slowly in float16.")
         if name == "vae_budget":
             weights = of_the_weights(changed.actual, changed.model).weights.get("decode", 0)
             if self.goal.is_too_large(weights + size_in_bytes(str(value))):

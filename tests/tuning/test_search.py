@@ -337,3 +337,11 @@ def test_a_tie_that_one_slow_process_made_is_run_again(later, steps):
 def test_without_a_limit_on_quality_nothing_lossy_is_tried():
     search(card := Card(), max_memory_bytes=11 * GIB, budget_s=3000)
     assert not [plan for _, plan in card.plans if losses_of(plan.actual) or plan.actual.computed_steps]
+
+
+def test_a_float16_decoder_is_tried_on_a_card_and_not_on_the_cpu():
+    def is_tried(device):
+        fixed = {"device": device, "dtype": "float32"}
+        return "decoder" in Space(load_preset("shapes_stock"), fixed, MACHINE, Goal(1, 600)).options
+
+    assert (is_tried("cuda"), is_tried("cpu")) == (True, False)
