@@ -1,5 +1,9 @@
 """Blocks that come from the host, or from other ranks, give the resident run's latents."""
 
+import os
+import signal
+
+import psutil
 import pytest
 import torch
 
@@ -92,3 +96,18 @@ def test_the_blocks_that_fit_stay_and_all_leave_for_the_decode_and_after_an_erro
     with pytest.raises(ZeroDivisionError):
         request_of(pipeline, folder)
     assert not any(on_the_card())
+
+
+def test_a_forked_child_gets_no_copy_of_the_blocks(checkpoint):
+    """Saving a video forks, and on a GPU that would double them on the host."""
+    transformer = applied(checkpoint("wan"), offload="auto").transformer
+    weights = [transformer.proj_out.weight, *transformer.blocks.parameters()]
+    if not (child := os.fork()):
+        signal.pause()
+    try:
+        spans = [[int(end, 16) for end in one.addr.split("-")] for one in psutil.Process(child).memory_maps(False)]
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    outside, *in_blocks = [any(low <= weight.data_ptr() < high for low, high in spans) for weight in weights]
+    assert (outside, any(in_blocks)) == (True, False)

@@ -121,6 +121,8 @@ def _pin(tensors: list[Tensor], device: torch.device) -> None:
     """Moves them into one locked buffer. torch's pinned allocator would round each up to a power of two."""
     starts = [0, *accumulate(-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)]
     pages = mmap.mmap(-1, starts[-1], flags=mmap.MAP_PRIVATE)
+    # Linux copies locked pages into a forked child at once, even one that only starts ffmpeg.
+    pages.madvise(mmap.MADV_DONTFORK)
     with suppress(OSError):  # Filling and locking small pages is slow, but not every kernel has large ones.
         pages.madvise(mmap.MADV_HUGEPAGE)
     buffer = torch.frombuffer(pages, dtype=torch.uint8)
