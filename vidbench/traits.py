@@ -35,6 +35,8 @@ class Traits:
     # Its transformer embeds a timestep for each token.
     embeds_each_timestep: bool = False
     encodes_a_blank_clip: bool = False
+    # Its blocks get other shapes in the first step than in the others.
+    first_step_differs: bool = False
     # It makes this many steps fewer than it is asked for.
     steps_short: int = 0
     # The settings that have nothing to work on in it.

@@ -70,8 +70,8 @@ def preflight(preset: Preset, overrides: Values, machine: Machine, must_fit: boo
     substituted = _substitutions(asked, device)
     actual = replace(asked, device=device, **{change.setting: change.used for change in substituted})
     actual = with_requests(replace(actual, model_id=model_location(asked.model_id)), requests, model)
-    of_the_warmup, least = [], max((one.least_warmup_steps() for one in techniques_on(actual)), default=0)
-    if least > asked.warmup_steps and kind.times_the_workload:
+    of_the_warmup, least = [], max((one.least_warmup_steps(model) for one in techniques_on(actual)), default=0)
+    if 0 < asked.warmup_steps < least and kind.times_the_workload:
         asked, actual = (replace(one, warmup_steps=least) for one in (asked, actual))
         of_the_warmup = [f"These settings need a warm-up of {least} steps."]
     chosen, eligible = choose_gpus(actual, machine)

@@ -285,3 +285,11 @@ def test_a_second_guidance_scale_without_guidance_is_said_to_do_nothing(capsys):
     for command in ("show", "compare"):
         shown = [call(capsys, command, run.id)[1] for run in runs]
         assert ["guidance_scale_2 = 4 changes nothing" in text for text in shown] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("preset", "asked", "made"),
+    [("h3_fast", 1, 2), ("h3_fast", 0, 0), ("h3_stock", 1, 1), ("wan_fast", 1, 1), ("wan_sparse", 1, 2)],
+)
+def test_a_warm_up_reaches_every_kind_of_step_that_is_compiled(preset, asked, made):
+    assert plan(preset, weights="random", scope="denoise", warmup_steps=asked).actual.warmup_steps == made

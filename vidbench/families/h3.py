@@ -25,6 +25,7 @@ class MiniMaxH3(KnownFamily):
         guidance_modes=(),
         one_video_a_call=True,
         splits_tokens=True,
+        first_step_differs=True,  # Only there do the video and the sound have the same timestep.
         steps_short=1,  # Its scheduler counts the noise levels, the last of which is no noise.
         lacks=("fuse_qk_norm", "fuse_gelu", "cudagraph"),
     )

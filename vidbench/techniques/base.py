@@ -113,7 +113,7 @@ class Technique:
         """The values that take the place of those that need CUDA."""
         return {}
 
-    def least_warmup_steps(self) -> int:
+    def least_warmup_steps(self, model: Model) -> int:
         """That a benchmark needs, so that no timed repeat pays for anything that happens once."""
         return 0
 

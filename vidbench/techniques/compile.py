@@ -50,6 +50,9 @@ class Compile(Technique):
     def stand_ins(self) -> dict[str, Any]:
         return {"compile_mode": GRAPHING_MODES.get(self.settings.compile_mode, self.settings.compile_mode)}
 
+    def least_warmup_steps(self, model: Model) -> int:
+        return 2 if model.traits.first_step_differs else 1
+
     def refuse_model(self, model: Model) -> None:
         if model.traits.branches_on_values and self.settings.compile_scope == "model":
             raise Refusal(

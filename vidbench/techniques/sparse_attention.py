@@ -46,10 +46,8 @@ class SparseAttention(Technique):
     def loss(self, model: Model | None) -> Loss:
         return Loss("sparse_attention", skips_steps=True)
 
-    def least_warmup_steps(self) -> int:
+    def least_warmup_steps(self, model: Model) -> int:
         """Each kind of step has graphs and kernels of its own."""
-        if not self.settings.warmup_steps:
-            return 0
         most = max(self.settings.num_inference_steps, 1)
         return next((steps for steps in range(1, most) if self._has_a_sparse_step(steps)), most)
 
