@@ -38,6 +38,7 @@ class Traced(msgspec.Struct, frozen=True):
     activations: dict[str, int]
     # For the activations of all phases, on a card that has room.
     reserved: int
+    largest_tensor: int
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -52,7 +53,8 @@ _asking = threading.Lock()
 
 def ask_tracer(settings: Settings, model: Model, interpreter: Interpreter) -> Traced:
     question = msgspec.json.encode(Question(_to_trace(settings, model), model))
-    cached = cache_file(interpreter, "trace", question.decode())
+    # An answer from before an upgrade may have other fields.
+    cached = cache_file(interpreter, "trace", *Traced.__struct_fields__, question.decode())
     try:
         answer = cached.read_bytes()
     except OSError:

@@ -18,13 +18,15 @@ from vidbench.techniques import techniques_on
 from vidbench.techniques.offload import SPARE_BYTES
 from vidbench.traits import GENERIC
 
-_CONTEXT_BYTES, _NCCL_BYTES = int(0.85 * 2**30), 2 * 2**30
+_CONTEXT_BYTES = int(0.85 * 2**30)
+# Ranks that share a card talk through sockets, and took 0.45 GiB. The links between cards get an allowance.
+_SHARED_NCCL_BYTES, _NCCL_BYTES = 2**29, 2 * 2**30
 # The least that a CUDA context takes on any card.
 _LEAST_CONTEXT_BYTES = 2**28
 # On a full card the allocator gives free segments back, and then needs this much for each byte of activations.
 _NEEDED = 1.5
-# Compiled code and the kernels' workspaces leave gaps that a trace does not see.
-_UNSEEN = 1.1
+# The kernels' workspaces, and compiled code still more, leave gaps that a trace does not see.
+_UNSEEN, _UNSEEN_IF_COMPILED = 1.05, 1.1
 # No trace has been this far above what was measured.
 _CERTAIN_SHARE = 0.6
 # An encoder that is fetched by the block has its embedding and one block on the card.
@@ -32,6 +34,8 @@ _FETCHED_SHARE, _MOST_FETCHED_BYTES = 0.25, 3 * 2**30
 _ENCODING_BYTES = 2**29
 # Python, torch and the frames.
 _PROCESS_BYTES = 3 * 2**30
+# What the check keeps of the stock model's and the run's tensors.
+_CHECK_BYTES = 2**31
 # More than any model's activations take for each pixel of a video.
 _AMPLE_BYTES_A_PIXEL = 400
 
@@ -47,9 +51,15 @@ class Estimate:
     reserved_bytes: int | None = None
     # Of the blocks that `offload = "auto"` keeps where there is room.
     streamed_bytes: int = 0
+    # A nearly full card may have this much free, and not in one piece.
+    largest_tensor_bytes: int = 0
 
     @property
     def needs(self) -> dict[str, int]:
+        return {phase: size + self.largest_tensor_bytes for phase, size in self._held.items()}
+
+    @property
+    def _held(self) -> dict[str, int]:
         with_gaps = {phase: min(_NEEDED * size, self.reserved_bytes or inf) for phase, size in self.activations.items()}
         return {
             phase: round(size + with_gaps.get(phase, 0) + self.overhead_bytes) for phase, size in self.weights.items()
@@ -60,12 +70,12 @@ class Estimate:
         return max(self.needs.values())
 
     def footprint_on(self, room_bytes: int) -> int:
-        """More than it needs, if the card has more."""
-        denoising = self.needs["denoise"]
+        """The allocator keeps more if the card has more."""
+        denoising = self._held["denoise"]
         if self.reserved_bytes:
             denoising = self.weights["denoise"] + self.reserved_bytes + self.overhead_bytes
         usable = room_bytes - SPARE_BYTES * bool(self.streamed_bytes)
-        return max(self.needed_bytes, min(denoising + self.streamed_bytes, usable))
+        return max(*self._held.values(), min(denoising + self.streamed_bytes, usable))
 
     @property
     def least_bytes(self) -> int:
@@ -84,7 +94,7 @@ def estimate(settings: Settings, model: Model, interpreter: Interpreter) -> Esti
 def of_the_weights(settings: Settings, model: Model) -> Estimate:
     saved = 0.75 if settings.dtype == "float32" else 0.5
     sizes = {name: Weights(size, size, 0, int(size * saved)) for name, size in stock_bytes(settings, model).items()}
-    return _estimate(settings, model, Traced(sizes, {}, 0))
+    return _estimate(settings, model, Traced(sizes, {}, 0, 0))
 
 
 def estimate_for(room_bytes: int, settings: Settings, model: Model, interpreter: Interpreter) -> Estimate:
@@ -154,7 +164,8 @@ def _loaded_bytes(settings: Settings, model: Model, room_bytes: int | None) -> i
 
 def host_bytes(settings: Settings, model: Model, room_bytes: int | None) -> int:
     """Of all ranks."""
-    return weight_bytes_on_host(settings, model, room_bytes, settings.processes) + settings.processes * _PROCESS_BYTES
+    beside_the_weights = settings.processes * _PROCESS_BYTES + settings.check * _CHECK_BYTES
+    return weight_bytes_on_host(settings, model, room_bytes, settings.processes) + beside_the_weights
 
 
 def _packed_bytes(settings: Settings) -> dict[str, int]:
@@ -170,7 +181,8 @@ def _estimate(settings: Settings, model: Model, traced: Traced) -> Estimate:
     others = [one.whole for name, one in traced.weights.items() if name not in DENOISERS and not is_encoder(name)]
     encoders = 0 if model.makes_up_inputs(settings) else encoder_bytes(settings, model)
     weights = _resident_bytes(settings, denoisers, sum(others), encoders)
-    activations, reserved = dict(traced.activations), round(_UNSEEN * traced.reserved)
+    activations = dict(traced.activations)
+    reserved = round(traced.reserved * (_UNSEEN if settings.compile_mode == "none" else _UNSEEN_IF_COMPILED))
     if activations and encoders:
         activations["encode"] = max(activations["encode"], _ENCODING_BYTES)
         reserved = max(reserved, activations["encode"])
@@ -179,12 +191,14 @@ def _estimate(settings: Settings, model: Model, traced: Traced) -> Estimate:
         activations = {phase: size + pool * (phase != "denoise") for phase, size in activations.items()}
         reserved += pool * (settings.scope == "pipeline")
     phases = {"pipeline": ("encode", "denoise", "decode"), "denoise": ("encode", "denoise")}
+    nccl = _SHARED_NCCL_BYTES if settings.placement == "shared" else _NCCL_BYTES
     return Estimate(
         {phase: weights[phase] for phase in phases.get(settings.scope, ("denoise",))},
         activations,
-        _CONTEXT_BYTES + _NCCL_BYTES * (settings.processes > 1),
+        _CONTEXT_BYTES + nccl * (settings.processes > 1),
         None if settings.vae_budget or settings.offload == "model" else reserved,
         max((one.in_blocks for one in denoisers), default=0) if settings.offload == "auto" else 0,
+        traced.largest_tensor,
     )
 
 

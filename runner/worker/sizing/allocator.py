@@ -12,7 +12,7 @@ class Allocator:
     """A tensor takes the smallest free block that holds it, or else a new segment. No segment is given back."""
 
     def __init__(self) -> None:
-        self.reserved = self._next_start = 0
+        self.reserved = self.largest = self._next_start = 0
         # Each as its size and its start.
         self._free: list[tuple[int, int]] = []
         self._taken: dict[int, tuple[int, int]] = {}
@@ -20,6 +20,7 @@ class Allocator:
     def take(self, key: int, size: int) -> None:
         if size <= _SMALL:
             return
+        self.largest = max(self.largest, size)
         place = bisect_left(self._free, (size, 0))
         found, start = self._free.pop(place) if place < len(self._free) else self._new_segment(size)
         if found - size > _SMALL:

@@ -62,7 +62,7 @@ def trace(settings: Settings, model: Model) -> Traced:
         steps = 1 if settings.step_cache == "none" else _STEPS_THAT_FILL_A_CACHE
         Workload(settings, model, META).run(pipeline, steps + model.traits.steps_short, decodes)
         peaks.setdefault("decode" if decodes else "denoise", counter.take_peak())
-    return Traced(weights, peaks, counter.allocator.reserved)
+    return Traced(weights, peaks, counter.allocator.reserved, counter.allocator.largest)
 
 
 def _empty_pipeline(settings: Settings, model: Model) -> Pipeline:
