@@ -66,3 +66,10 @@ def test_the_straggler_is_the_rank_that_waits_least(tmp_path, waits, warned):
 def test_beating_the_cards_peak_needs_a_declared_reason(settings, step_ms, is_warned):
     run = stored_run(step_ms=[step_ms] * 3, extra=[events.Observed({"flops_per_step": 10**15})], **settings)
     assert ["Too fast to be true" in warning for warning in run.warnings] == [True] * is_warned
+
+
+@pytest.mark.parametrize(("mib", "warnings"), [(0, []), (10, ["A rank held 10.0 MiB more than memory_limit = 60GiB."])])
+def test_a_footprint_over_the_limit_is_given_by_its_excess(mib, warnings):
+    memory = events.Memory(2**30, 2**31, 2**29, footprint_bytes=60 * 2**30 + mib * 2**20)
+    held = events.PhaseEnded(rank=0, phase="encode", repeat=9, seconds=1, memory=memory)
+    assert stored_run(memory_limit="60GiB", extra=[held]).warnings == warnings

@@ -162,4 +162,4 @@ def _memory_limit(state: RunState) -> Iterator[str]:
     limit = state.asked.memory_limit
     held = max((ended.memory.footprint_bytes or 0 for ended in state.phases if ended.repeat is not None), default=0)
     if limit and held > size_in_bytes(limit):
-        yield f"A rank held {size_text(held)}, which is over memory_limit = {limit}."
+        yield f"A rank held {size_text(held - size_in_bytes(limit))} more than memory_limit = {limit}."
