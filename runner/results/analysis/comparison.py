@@ -1,7 +1,6 @@
 """Configurations side by side. The first is the baseline."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from runner.results.analysis.looks import Looks, compare_looks
 from runner.results.analysis.perceptual import perceptual_distances
 from runner.results.analysis.recipes import recipe_difference
 from runner.results.analysis.relative_figures import relative_figures
+from runner.results.analysis.row_names import row_names
 from runner.results.analysis.speedup import Speedup, speedup, workload_difference
 from runner.results.analysis.yardsticks import Yardsticks, yardsticks_of
 from runner.results.store.result import Result
@@ -57,12 +57,11 @@ class Comparison:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Named by preset and label, with the end of the run id where a name appears twice."""
-        places, counts = baseline_places(self.entries), Counter(entry.lead.title for entry in self.entries)
+        places, names = baseline_places(self.entries), row_names([entry.lead for entry in self.entries])
         yardsticks = {place: yardsticks_of(self.entries[place]) if len(places) > 1 else None for place in set(places)}
         rows = [
             Row(
-                entry.lead.title + (f" {entry.lead.id[-4:]}" if counts[entry.lead.title] > 1 else ""),
+                names[index],
                 entry,
                 speedup(self.entries[place], entry) if index != place else None,
                 fidelity(self.entries[place].lead, entry.lead),

@@ -17,7 +17,7 @@ from runner.results.table import Table
 from runner.results.text import gib, number
 from vidbench.errors import counted
 from vidbench.settings.schema import LORA_SETTINGS, SCHEDULE_ARGUMENTS, TRANSFORMER_FILES
-from vidbench.techniques import losses_of
+from vidbench.techniques import losses_of, may_skip_unseen
 
 _NAMES_SHOWN = 5
 _LOSSES = {
@@ -154,8 +154,10 @@ def _given_up(row: Row, found: Recommendation) -> str:
         parts.append(f"precision ({run.facts.dtype})")
     if not run.kind.has_ranks:
         parts.append("unknown: another program")
-    elif run.asked.check_limit:
-        parts.append(f"{number(skipped)} cached steps" if skipped else "accuracy in its own code")
+    elif may_skip_unseen(run.asked):
+        if skipped and not (run.asked.computed_steps or run.asked.step_plan):
+            parts.append(words["step_cache"])
+        parts.append("accuracy in its own code" if run.asked.check_limit else "unknown: its own code is unchecked")
     text = "; ".join(dict.fromkeys(parts)) or ("nothing" if quality is Quality.EXACT else "unknown")
     return text[0].upper() + text[1:]
 
