@@ -127,8 +127,23 @@ def test_among_the_peers_it_is_wan_fast_and_a_summary_of_five_is_short(capsys):
         found["verdicts"][1]
         == "Faster, but of unknown quality: cache_dit_fastest, xdit_fastest, wan_sparse, cache_dit."
     )
+    assert (
+        "Precision in the decoder; 20 cached steps; unknown: its own code is unchecked"
+        in call(capsys, "compare", "wan_stock", "cache_dit_fastest")[1]
+    )
     summary = call(capsys, "compare", *PEERS[:5], "--format", "summary")[1]
     assert (len(summary.split()) <= 350, "<details>" in summary, "vidbench.apply" in summary) == (True, False, True)
+
+
+def test_runs_of_one_preset_go_by_the_flags_that_set_them_apart():
+    plain, planned = stored_run("wan_eager", height=64), stored_run("wan_eager", height=64, computed_steps=4)
+    unfused, reseeded = (stored_run("wan_eager", height=64, **flag) for flag in ({"fuse_qkv": False}, {"seed": 1}))
+    assert held_to([plain, planned, unfused]).names == [
+        "wan_eager",
+        "wan_eager computed_steps=4",
+        "wan_eager fuse_qkv=false",
+    ]
+    assert held_to([plain, reseeded]).names == [f"wan_eager {run.id[-4:]}" for run in (plain, reseeded)]
 
 
 def test_a_summary_counts_the_doubts_that_it_has_no_room_for():

@@ -1,6 +1,7 @@
 """`fit`, against what H100 runs of the same settings recorded."""
 
 import json
+import math
 import shlex
 import zipfile
 
@@ -37,8 +38,8 @@ def test_the_footprint_and_each_phase_are_near_those_of_the_recorded_runs(tmp_pa
     zipfile.ZipFile(EXAMPLES / "peers.zip").extractall(tmp_path)
     runs = [open_run(journal.parent) for folder in (tmp_path, EXAMPLES) for journal in folder.rglob("events.jsonl")]
     runs = [run for run in runs if run.preset.startswith(("wan", "hunyuan")) and run.kind.times_the_workload]
-    runs = [run for run in runs if not run.asked.vae_fuse]  # Their decoder held more. The next test has those.
-    assert len(runs) == 5
+    runs = [run for run in runs if run.asked.weights == "pretrained" or not run.asked.vae_fuse]  # An older decoder.
+    assert len(runs) == 9
     for run in runs:
         needed = estimated(run.preset, weights=run.asked.weights, scope=run.asked.scope)
         for phase in [one for one in run.phases if one.phase in ("denoise", "decode")]:
@@ -52,8 +53,6 @@ def test_the_footprint_and_each_phase_are_near_those_of_the_recorded_runs(tmp_pa
 @pytest.mark.parametrize(
     ("preset", "values", "allocated_gib", "footprint_gib"),
     [
-        ("wan_fast", {}, {"denoise": 24.19, "decode": 29.66}, 33.84),
-        ("wan_fastest", {}, {"denoise": 20.12, "decode": 25.19}, 29.33),
         ("wan_stock", {"weights": "random", "scope": "denoise"}, {"denoise": 17.23}, 20.38),
         ("wan_sparse", {"weights": "random", "scope": "denoise"}, {"denoise": 10.53}, 14.43),
         ("wan_fast_24gb", {"weights": "random", "random_encoders": True}, {"denoise": 13.59, "decode": 16.02}, 18.62),
@@ -78,11 +77,29 @@ SMALL = {"scope": "denoise", "num_frames": 17, "guidance": "batched", "compile_m
         ("wan_1_3b", SMALL | {"quantize": "fp8"}, 78 * GIB, 3.55),
         ("wan_1_3b", SMALL | {"offload": "auto"}, 4 * GIB, 2.55),
         ("wan_1_3b", SMALL | {"offload": "auto", "quantize": "fp8"}, 4 * GIB, 2.34),
+        ("vace_stock", {"offload": "block", "num_frames": 33}, 78 * GIB, 13.55),
+        ("wan_cfg2", {"scope": "denoise", "placement": "shared"}, 39 * GIB, 16.88),
+        # These had no part in choosing the footprint's factors.
+        ("wan_14b_24gb", {"random_encoders": True}, 24 * 10**9, 21.71),
+        ("wan_i2v_24gb", {"random_encoders": True}, 24 * 10**9, 21.00),
+        ("ltx2_fast", {"scope": "denoise"}, 78 * GIB, 49.36),
+        ("cosmos3_fast", {"scope": "denoise"}, 78 * GIB, 36.91),
+        ("h3_fast", {"scope": "denoise"}, 78 * GIB, 76.05),
+        ("wan_fast8", {"scope": "denoise", "placement": "projected"}, 78 * GIB, 13.65),
+        ("wan_ring4", {"scope": "denoise", "placement": "projected"}, 78 * GIB, 15.90),
     ],
 )
 def test_the_footprint_is_near_an_h100s_with_room_and_under_a_limit(preset, values, room, footprint_gib):
     footprint = estimated(preset, weights="random", **values).footprint_on(room)
     assert footprint / GIB == pytest.approx(footprint_gib, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("preset", "scope", "too_little_gib", "enough_gib"),
+    [("wan_sparse", "denoise", 12.96, 14.42), ("cogvideox_fast", "pipeline", 10.35, 11.09)],
+)
+def test_the_need_lies_between_limits_under_which_a_run_failed_and_succeeded(preset, scope, too_little_gib, enough_gib):
+    assert too_little_gib < estimated(preset, weights="random", scope=scope).needed_bytes / GIB <= enough_gib
 
 
 def test_freed_blocks_join_within_a_segment_and_never_across_two():
@@ -114,8 +131,8 @@ def test_every_family_can_be_traced_and_a_larger_frame_needs_more(name):
 def test_each_suggestion_fits_and_the_exact_ones_come_first(capsys):
     asked = "--preset wan_i2v --card 'rtx 5090' --cards 4"
     found = fit(capsys, asked)
-    assert (found["fits"], found["footprint_bytes"]) == (False, max(found["phases"].values()))
-    assert all(one["needed_bytes"] <= one["footprint_bytes"] <= one["room_bytes"] for one in found["suggestions"])
+    assert (found["fits"], found["needed_bytes"]) == (False, max(found["phases"].values()))
+    assert all(max(one["needed_bytes"], one["footprint_bytes"]) <= one["room_bytes"] for one in found["suggestions"])
     assert [one["losses"] for one in found["suggestions"]][:2] == [[], []]
     assert [one["settings"].get("shard_weights", one["settings"].get("offload")) for one in found["suggestions"]][
         :2
@@ -185,3 +202,10 @@ def test_fp8_attention_on_another_card_is_refused_with_what_runs_there(capsys, c
     status, _, said = call(capsys, "fit", "--preset", "wan_sparse", "--card", card)
     assert (status, f"Use --attention_provider {flags}." in said) == (2, True)
     assert fit(capsys, f"--preset wan_sparse --card '{card}' --attention_provider {flags}")["footprint_bytes"]
+
+
+@pytest.mark.parametrize("preset", ["wan_14b_24gb", "wan_i2v_24gb"])
+def test_a_streamed_preset_fits_its_card_and_states_the_host_memory_that_fit_finds(capsys, preset):
+    found = fit(capsys, f"--preset {preset} --card 24GB")
+    assert (found["fits"], found["losses"]) == (True, [])
+    assert f"{math.ceil(found['host_bytes'] / GIB)} GiB on the host" in load_preset(preset).description
