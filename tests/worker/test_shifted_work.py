@@ -1,6 +1,8 @@
 """Work that a plugin moves out of the timed window still counts. A sleep is a floor, however slow the machine."""
 
+import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -53,6 +55,15 @@ def test_work_outside_the_call_counts_in_every_repeat(run, plugin, scope):
 @pytest.mark.parametrize("scope", ["pipeline", "denoise"])
 def test_work_on_a_second_stream_counts(run, scope):
     assert min(run("wan", "on_a_second_stream", scope=scope).repeat_s["total"]) >= FLOOR_S
+
+
+def test_a_pools_thread_is_waited_for_while_it_has_no_frame_of_its_work():
+    """As before it gets a core, or in a function written in C."""
+    waiting = leftovers.Leftovers(Device("cpu"))
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(hashlib.pbkdf2_hmac, "sha256", b"", b"", 10**6)
+        assert waiting.finish([], call_s=600) > 0
+        assert work.done()
 
 
 def test_a_thread_that_never_ends_is_not_charged(monkeypatch):

@@ -4,7 +4,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
+import psutil
 from torch import Tensor
 
 from runner.worker.device import Device
@@ -47,6 +49,15 @@ class Leftovers:
         return time.perf_counter() - began
 
     def _busy_threads(self) -> set[threading.Thread]:
-        modules = {ident: frame.f_globals.get("__name__", "") for ident, frame in sys._current_frames().items()}
         others = set(threading.enumerate()) - self._ignored
-        return {one for one in others if one.ident in modules and not modules[one.ident].startswith(_IDLE_IN)}
+        # On a busy host, one that was just given work may still wait for a core.
+        runnable = set(filter(_is_runnable, others))
+        modules = {ident: frame.f_globals.get("__name__", "") for ident, frame in sys._current_frames().items()}
+        working = {one for one in others if one.ident in modules and not modules[one.ident].startswith(_IDLE_IN)}
+        return runnable | working
+
+
+def _is_runnable(thread: threading.Thread) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return thread.native_id is None or psutil.Process(thread.native_id).status() == psutil.STATUS_RUNNING
+    return False
