@@ -13,6 +13,7 @@ from runner.worker.check.findings import relative_error
 from runner.worker.check.sparse_probe import Sample, probe_sparse
 from vidbench.attention import sparse
 from vidbench.attention.providers import sdpa
+from vidbench.kernels import block_ranking
 from vidbench.kernels import blocks as cutting
 from vidbench.kernels.sparse_attention import attend
 from vidbench.traits import VideoLayout
@@ -87,6 +88,28 @@ def test_the_data_decides_which_blocks_are_kept(small_kernel, way):
     assert function(query, key, value, blocks, True)[1][1, 2, : blocks.kept].tolist() == [0, 5]
 
 
+@pytest.mark.parametrize(("count", "dense_keys"), [(6, 0), (32, 1), (37, 3)])
+def test_the_ranking_kernel_follows_torchs_weights_and_its_order_of_ties(count, dense_keys):
+    class Keeping(cutting.Blocks):
+        def settled(self, ranking, weights):
+            return ranking, weights
+
+    torch.manual_seed(0)
+    blocks = Keeping(torch.arange(count * 32), 32, dense_keys, 0, 2)
+    queries, keys = torch.randn(2, 1, count * cutting.PARTS, 16, device=DEVICE) * 2
+    queries[:, : cutting.PARTS] = 0
+    (ranking, weights), (expected, exact) = (one.rank_blocks(queries, keys, blocks) for one in (block_ranking, cutting))
+    assert torch.allclose(weights, exact, rtol=1e-4)
+    assert torch.allclose(exact.gather(2, ranking), exact.gather(2, expected), rtol=1e-4)
+    assert ranking[0, 0].tolist() == list(range(count))
+
+
+def test_the_ranking_kernel_names_each_block_once_even_if_the_scores_are_not_numbers():
+    means = torch.full((1, 6 * cutting.PARTS, 16), torch.nan, device=DEVICE)
+    ranking = block_ranking.rank_blocks(means, means, cutting.Blocks(torch.arange(6 * 32), 32, 1, 0, 2))
+    assert ranking[0].sort().values.tolist() == [list(range(6))] * 6
+
+
 def test_the_probe_fails_a_kernel_that_leaves_out_one_chosen_block(monkeypatch):
     attention, right = sparse.Sparse(0.5, corrects=True, in_fp8=False), sparse._attend_plainly
     attention.layout = LAYOUT
@@ -107,4 +130,4 @@ def test_the_probe_fails_a_kernel_that_leaves_out_one_chosen_block(monkeypatch):
 def test_the_kernels_compile_for_an_h100_and_fit_its_shared_memory(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET")
     printed = subprocess.check_output([sys.executable, "-m", "tests.support.compiling", "fp8"], env=child_environment())
-    assert [int(size) <= 232_448 for size in printed.split()] == [True] * 6
+    assert [int(size) <= 232_448 for size in printed.split()] == [True] * 7

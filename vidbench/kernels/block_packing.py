@@ -59,8 +59,10 @@ def _pack_blocks(
     transposed: tl.constexpr,
 ) -> None:
     head, block, sample = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2).to(tl.int64)
+    # For FP8's sake a thread would take 16 channels, in two loads that each waste half of what they fetch.
+    channel = tl.max_contiguous(tl.arange(0, head_size), 8)[None, None, :]
     # With the parts side by side, a thread sums most of a mean by itself.
-    part, channel = tl.arange(0, parts)[:, None, None], tl.arange(0, head_size)[None, None, :]
+    part = tl.arange(0, parts)[:, None, None]
     place = part * (size // parts) + tl.arange(0, size // parts)[None, :, None]
     of_all_heads = sample * tl.num_programs(0) + head
     tile = of_all_heads * tl.num_programs(1) + block
@@ -70,9 +72,12 @@ def _pack_blocks(
         token = place // 16 * 16 + place // 2 % 2 * 8 + place // 4 % 4 * 2 + place % 2
     row = tl.load(order + block * size + token)
     at = sample * sample_stride + head * head_stride + row * token_stride + channel * channel_stride
-    values = tl.load(states + at, row >= 0, 0.0).to(tl.float32)
-    if centre is not None:
-        values = tl.where(row >= 0, values - tl.load(centre + of_all_heads * head_size + channel), 0.0)
+    if centre is None:
+        values = tl.load(states + at, row >= 0, 0.0).to(tl.float32)
+    else:
+        # Padding is loaded as the centre, and so becomes zero.
+        middle = tl.load(centre + of_all_heads * head_size + channel)
+        values = (tl.load(states + at, row >= 0, middle) - middle).to(tl.float32)
     tl.store(means + (tile * parts + part) * head_size + channel, tl.sum(values, 1, keep_dims=True) / (size // parts))
     if largest > 0:
         scale = tl.maximum(tl.max(tl.abs(values)), least_peak) / largest

@@ -35,8 +35,9 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.order) // self.size
 
-    def ranked(self, weights: Tensor) -> Tensor:
-        return weights.argsort(dim=2, descending=True, stable=True)
+    def settled(self, ranking: Tensor, weights: Tensor) -> Tensor:
+        """The output check overrides this, to see what a close choice changes."""
+        return ranking
 
 
 def into_blocks(layout: VideoLayout, tokens: int, share: float, device: torch.device) -> Blocks:
@@ -71,11 +72,16 @@ def _by_neighbourhood(grid: tuple[int, int, int], size: int, device: torch.devic
 
 def rank_blocks(query_means: Tensor, key_means: Tensor, blocks: Blocks) -> Tensor:
     """From the parts' means, [heads, parts, head size], to the key blocks for each query block, the heaviest first."""
-    scores: Tensor = query_means * key_means.shape[2] ** -0.5 @ key_means.mT
+    scores = part_scores(query_means, key_means)
     # float16 would round the lighter blocks to zero.
     weights = avg_pool2d(scores.softmax(2, torch.promote_types(scores.dtype, torch.bfloat16)), PARTS)
     weights[..., : blocks.dense_keys] = math.inf
-    return blocks.ranked(weights)
+    return blocks.settled(weights.argsort(dim=2, descending=True, stable=True), weights)
+
+
+def part_scores(query_means: Tensor, key_means: Tensor) -> Tensor:
+    scores: Tensor = query_means * key_means.shape[2] ** -0.5 @ key_means.mT
+    return scores
 
 
 def dropped_blocks(ranking: Tensor, blocks: Blocks) -> Tensor:

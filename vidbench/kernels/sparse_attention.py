@@ -11,14 +11,19 @@ from torch.nn.functional import pad
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vidbench.kernels.block_packing import Tiles, empty_tiles, pack
-from vidbench.kernels.blocks import PARTS, Blocks, dropped_blocks, rank_blocks
+from vidbench.kernels.block_ranking import rank_blocks
+from vidbench.kernels.blocks import PARTS, Blocks, dropped_blocks
 
 # Any centre gives the same attention, so a sample of the tokens is enough to find one.
 _CENTRE_FROM_EVERY = 61
 # In FP8 the softmax takes as long as the products. Small programs share a multiprocessor, and so overlap the two.
 _FP8_ROWS = 64
 # Tuning skips those that a card has too little shared memory for.
-CONFIGS = [triton.Config({}, num_warps=warps, num_stages=stages) for warps in (4, 8) for stages in (2, 3, 1)]
+CONFIGS = [
+    triton.Config({}, num_warps=warps, num_stages=stages, maxnreg=registers)
+    for warps, registers in ((4, 168), (8, None))  # Within 168, three small programs share a multiprocessor.
+    for stages in (2, 3, 1)
+]
 
 
 def attend(
@@ -27,8 +32,7 @@ def attend(
     """Takes and gives what `attend_sparsely` does."""
     (batch, tokens, heads, head_size), size = query.shape, blocks.size
     key_centre, value_centre = (
-        one[:, ::_CENTRE_FROM_EVERY].mean(1, dtype=torch.float32).contiguous() if in_fp8 else None
-        for one in (key, value)
+        one[:, ::_CENTRE_FROM_EVERY].mean(1).contiguous() if in_fp8 else None for one in (key, value)
     )
     mean_blocks = math.ceil(len(blocks) / size) if corrects else 0
     query_tiles = empty_tiles(query, len(blocks), size, in_fp8)
@@ -121,45 +125,73 @@ def _attend_to_blocks(
     query, scale = _tile(query_tiles, own * size + start % size, rows, head_size), scale * tl.load(query_scales + own)
     ranking += own.to(tl.int64) * blocks
     sums, total = tl.zeros((rows, head_size), tl.float32), tl.zeros((rows,), tl.float32)
-    peak, unit = tl.full((rows,), float("-inf"), tl.float32), tl.full((), 1.0, tl.float32)
+    state = sums, total, tl.full((rows,), float("-inf"), tl.float32), tl.full((), 1.0, tl.float32)
 
-    seen = tl.where(block < dense_queries, blocks, kept)
+    seen, skipped = tl.where(block < dense_queries, blocks, kept), 0
+    # A block with padding is ranked first, so only it and the means need a mask. A loop of their own spares the others
+    # the branch. It pays in FP8, where other programs keep the multiprocessor busy between the loops.
+    if in_fp8:
+        skipped = seen - 1
+        for rank in range(1, seen):
+            tile = of_all_heads * blocks + tl.load(ranking + rank).to(tl.int32)
+            scores = tl.dot(query, _tile(key_tiles, tile * size, size, head_size).T)
+            factor = scale * tl.load(key_scales + tile)
+            state = _add_block(state, scores, factor, 0.0, value_tiles, value_scales, tile, in_fp8)
+
     first_mean = tl.num_programs(2) * tl.num_programs(1) * blocks + of_all_heads * mean_blocks
-    for rank in range(seen + mean_blocks):
-        chosen = tl.load(ranking + tl.minimum(rank, seen - 1)).to(tl.int32)
-        tile = tl.where(rank < seen, of_all_heads * blocks + chosen, first_mean + rank - seen)
+    for turn in range(seen - skipped + mean_blocks):
+        mean = turn + skipped - seen
+        chosen = tl.load(ranking + (0 if in_fp8 else tl.minimum(turn, seen - 1))).to(tl.int32)
+        tile = tl.where(mean < 0, of_all_heads * blocks + chosen, first_mean + mean)
         scores = tl.dot(query, _tile(key_tiles, tile * size, size, head_size).T)
         factor = scale * tl.load(key_scales + tile)
-        # A block with padding is ranked first, so those in between need no mask.
-        if rank == 0 or rank >= seen:
+        if in_fp8 or turn == 0 or mean >= 0:
             counts = tl.load(order + chosen * size + place) >= 0
             if dropped is not None:
-                at_mean = (own.to(tl.int64) * mean_blocks + tl.maximum(rank - seen, 0)) * size + place
-                counts = tl.where(rank < seen, counts, tl.load(dropped + at_mean))
+                at_mean = (own.to(tl.int64) * mean_blocks + tl.maximum(mean, 0)) * size + place
+                counts = tl.where(mean < 0, counts, tl.load(dropped + at_mean))
             scores = tl.where(counts[None, :], scores, float("-inf"))
+        # A mean counts for all of its block's tokens.
+        bias = tl.where(mean < 0, 0.0, tl.log2(tl.full((), size, tl.float32)))
+        state = _add_block(state, scores, factor, bias, value_tiles, value_scales, tile, in_fp8)
 
-        # The running softmax, in base 2. A mean counts for all of its block's tokens.
-        bias = tl.where(rank < seen, 0.0, tl.log2(tl.full((), size, tl.float32)))
-        new_peak = tl.maximum(peak, tl.max(scores, 1) * factor + bias)
-        # Weights go up to 256 and not to 1, or FP8 would round the small ones to zero.
-        weights, decay = tl.exp2(scores * factor - (new_peak - 8 - bias)[:, None]), tl.exp2(peak - new_peak)
-        total, peak = total * decay + tl.sum(weights, 1), new_peak
-        if in_fp8:
-            value = _tile(value_tiles, tile * head_size, head_size, size)
-        else:
-            value = _tile(value_tiles, tile * size, size, head_size)
-        rounded = weights.to(value.dtype)
-        if in_fp8:
-            # In the order that `pack` gave the values, each thread has its weights already.
-            rounded = rounded.reshape(rows, size // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(rows, size)
-            # The sums are in the unit of the last block's values.
-            value, new_unit = value.T, tl.load(value_scales + tile)
-            decay, unit = decay * (unit / new_unit), new_unit
-        sums = tl.dot(rounded, value, sums * decay[:, None])
-
+    sums, total, _, unit = state
     row, channel = tl.load(order + start + tl.arange(0, rows))[:, None], tl.arange(0, head_size)[None, :]
     attended = sums * (unit / total)[:, None]
     if value_centre is not None:
         attended += tl.load(value_centre + of_all_heads * head_size + channel)
     at = ((sample.to(tl.int64) * tokens + row) * tl.num_programs(1) + head) * head_size + channel
     tl.store(output + at, attended.to(output.dtype.element_ty), row >= 0)
+
+
+@triton.jit
+def _add_block(
+    state: tl.tuple,
+    scores: tl.tensor,
+    factor: tl.tensor,
+    bias: tl.tensor,
+    value_tiles: tl.tensor,
+    value_scales: tl.tensor,
+    tile: tl.tensor,
+    in_fp8: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """One step of the running softmax, in base 2."""
+    sums, total, peak, unit = state
+    rows: tl.constexpr = scores.shape[0]
+    size: tl.constexpr = scores.shape[1]
+    head_size: tl.constexpr = sums.shape[1]
+    new_peak = tl.maximum(peak, tl.max(scores, 1) * factor + bias)
+    # Weights go up to 256 and not to 1, or FP8 would round the small ones to zero.
+    weights, decay = tl.exp2(scores * factor - (new_peak - 8 - bias)[:, None]), tl.exp2(peak - new_peak)
+    total = total * decay + tl.sum(weights, 1)
+    if in_fp8:
+        # The sums are in the unit of the last block's values.
+        new_unit = tl.load(value_scales + tile)
+        sums, unit = sums * (decay * (unit / new_unit))[:, None], new_unit
+        value = _tile(value_tiles, tile * head_size, head_size, size).T
+        # In the order that `pack` gave the values, each thread has its weights already.
+        rounded = weights.to(value.dtype).reshape(rows, size // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(rows, size)
+    else:
+        sums, value = sums * decay[:, None], _tile(value_tiles, tile * size, size, head_size)
+        rounded = weights.to(value.dtype)
+    return tl.dot(rounded, value, sums), total, new_peak, unit

@@ -67,8 +67,7 @@ def swapping_close_blocks(sparse: Sparse) -> Iterator[None]:
 
 
 class _Wavering(Blocks):
-    def ranked(self, weights: Tensor) -> Tensor:
-        ranking = super().ranked(weights)
+    def settled(self, ranking: Tensor, weights: Tensor) -> Tensor:
         if self.kept < len(self):
             pair = ranking[..., self.kept - 1 : self.kept + 1]
             last_kept, first_dropped = weights.gather(2, pair).float().unbind(2)
