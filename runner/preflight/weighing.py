@@ -53,6 +53,8 @@ class Estimate:
     streamed_bytes: int = 0
     # A nearly full card may have this much free, and not in one piece.
     largest_tensor_bytes: int = 0
+    # Of the weights that are loaded on the card, and leave it before the timed steps.
+    leaving_bytes: int = 0
 
     @property
     def needs(self) -> dict[str, int]:
@@ -75,7 +77,7 @@ class Estimate:
         if self.reserved_bytes:
             denoising = self.weights["denoise"] + self.reserved_bytes + self.overhead_bytes
         usable = room_bytes - SPARE_BYTES * bool(self.streamed_bytes)
-        return max(*self._held.values(), min(denoising + self.streamed_bytes, usable))
+        return max(*self._held.values(), min(denoising + self.streamed_bytes, usable)) - self.leaving_bytes
 
     @property
     def least_bytes(self) -> int:
@@ -128,7 +130,9 @@ def loads_on_the_host(settings: Settings, model: Model, room_bytes: int | None) 
     if settings.layerwise_casting and settings.weights == "pretrained":
         return True
     as_loaded = of_the_weights(replace(settings, quantize="none", layerwise_casting=False), model)
-    return room_bytes is not None and as_loaded.needed_bytes > room_bytes
+    # A layer is quantised beside the others, which are still whole.
+    spare = SPARE_BYTES * (settings.quantize != "none" or settings.layerwise_casting)
+    return room_bytes is not None and as_loaded.needed_bytes + spare > room_bytes
 
 
 def reads_by_the_block(settings: Settings) -> bool:
@@ -199,6 +203,7 @@ def _estimate(settings: Settings, model: Model, traced: Traced) -> Estimate:
         None if settings.vae_budget or settings.offload == "model" else reserved,
         max((one.in_blocks for one in denoisers), default=0) if settings.offload == "auto" else 0,
         traced.largest_tensor,
+        sum(others) * (settings.scope == "forward"),
     )
 
 
@@ -214,12 +219,11 @@ def _resident_bytes(settings: Settings, denoisers: list[Weights], others: int, e
         largest = max((one.whole for one in denoisers), default=0)
         return {"encode": max(encoders, others), "denoise": largest, "decode": others}
     kept = 0 if settings.offload != "none" else 1 / settings.world_size if settings.shard_weights else 1
-    always = sum(one.whole - round(one.in_blocks * (1 - kept)) for one in denoisers)
+    always = others + sum(one.whole - round(one.in_blocks * (1 - kept)) for one in denoisers)
     # The one that runs, the one that comes, and with sharding the buffer that it is gathered in.
     passing = (
         0 if kept == 1 else (2 + settings.shard_weights) * max((one.largest_block for one in denoisers), default=0)
     )
-    always += others * (settings.scope != "forward")
     if settings.offload != "none" or settings.offload_encoders:
         fetched = min(round(_FETCHED_SHARE * encoders), _MOST_FETCHED_BYTES)
         return {"encode": always + fetched, "denoise": always + passing, "decode": always}
