@@ -13,6 +13,8 @@ from tests.support.plans import plan_file
 from tests.support.service import FAST_PRESETS, abandon, applied
 from vidbench.pipelines.parts import transformers_of
 from vidbench.pipelines.schedulers import intercepting_updates
+from vidbench.settings.merging import merge
+from vidbench.settings.presets import load_preset
 from vidbench.settings.step_plan import growing_gaps
 
 STEPS = {"num_inference_steps": 9}
@@ -30,7 +32,7 @@ def by_hand(folder, computed, restarts=(), **changes):
         levels, prediction = getattr(scheduler, "sigmas", scheduler.timesteps).double(), history[last]
         if last != now and before is not None:
             gaps = float((levels[now] - levels[last]) / (levels[last] - levels[before]))
-            prediction = prediction + (history[last] - history[before]) * min(gaps, 0.6 if now < max(computed) else 0.2)
+            prediction = prediction + (history[last] - history[before]) * min(gaps, 0.6 if now < max(computed) else 0)
         return step(prediction, *args[1:], **kwargs)
 
     with intercepting_updates(stock, on_the_line):
@@ -156,3 +158,7 @@ def test_a_damaged_plan_is_refused_with_its_cause(checkpoint, tmp_path, old, new
     path.write_bytes(path.read_bytes().replace(old, new, 1))
     with pytest.raises(vidbench.RefusedSettings, match=cause):
         applied(checkpoint("wan"), step_plan=str(path))
+
+
+def test_wan_fastest_computes_the_steps_whose_quality_was_measured():
+    assert growing_gaps(30, merge(load_preset("wan_fastest").layers)["computed_steps"]) == [0, 1, 3, 5, 9, 14, 20, 27]

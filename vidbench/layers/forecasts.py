@@ -11,8 +11,8 @@ from vidbench.pipelines.parts import Pipeline, Transformer
 from vidbench.settings.plan_file import HISTORY, Fit
 
 # How far a forecast follows the line, in gaps. A prediction partly corrects the last forecast, and a longer reach would
-# repeat that correction. After the last computed step nothing removes the noise that a reach multiplies.
-_REACH, _REACH_AT_THE_END = 0.6, 0.2
+# repeat that correction.
+_REACH = 0.6
 
 
 class Forecaster:
@@ -54,7 +54,8 @@ class Forecaster:
             return given
         if place not in self._levels:
             self._levels[place] = noise_levels(scheduler)
-        reach = _REACH if self.step < max(self._computed) else _REACH_AT_THE_END
+        # After the last computed step, nothing would remove the noise that a reach multiplies.
+        reach = _REACH if self.step < max(self._computed) else 0
         weights = line_weights(self._levels[place], self.step, [step for step, _ in history], reach)
         return weighted_sum(weights, predictions[: len(weights)]).to(given.dtype)
 

@@ -8,7 +8,8 @@ from vidbench.pipelines.calls import Call
 from vidbench.settings.schema import Settings
 
 # The gaps between computed steps grow by this power. An early error grows for the rest of the video.
-_GROWTH = 1.7
+# It was fitted on the shapes model, where 1.87 or 1.9 moves a step of wan_fastest, and costs about 1 dB.
+_GROWTH = 1.89
 # What follows the last computed step, in mean gaps.
 _TAIL = 0.85
 
