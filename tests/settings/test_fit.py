@@ -9,7 +9,7 @@ import pytest
 
 from runner.card_models import card_named, peak_tflops
 from runner.preflight.planning import preflight
-from runner.preflight.weighing import estimate
+from runner.preflight.weighing import estimate, loads_on_the_host
 from runner.results.store.folders import open_run
 from runner.worker.sizing.allocator import Allocator
 from tests.support.machines import with_gpus
@@ -79,6 +79,8 @@ SMALL = {"scope": "denoise", "num_frames": 17, "guidance": "batched", "compile_m
         ("wan_1_3b", SMALL | {"offload": "auto", "quantize": "fp8"}, 4 * GIB, 2.34),
         ("vace_stock", {"offload": "block", "num_frames": 33}, 78 * GIB, 13.55),
         ("wan_cfg2", {"scope": "denoise", "placement": "shared"}, 39 * GIB, 16.88),
+        ("ltx_fast", {}, 28.76 * GIB, 26.11),
+        ("wan_stock", {"scope": "forward"}, 22.4 * GIB, 17.69),
         # These had no part in choosing the footprint's factors.
         ("wan_14b_24gb", {"random_encoders": True}, 24 * 10**9, 21.71),
         ("wan_i2v_24gb", {"random_encoders": True}, 24 * 10**9, 21.00),
@@ -87,6 +89,11 @@ SMALL = {"scope": "denoise", "num_frames": 17, "guidance": "batched", "compile_m
         ("h3_fast", {"scope": "denoise"}, 78 * GIB, 76.05),
         ("wan_fast8", {"scope": "denoise", "placement": "projected"}, 78 * GIB, 13.65),
         ("wan_ring4", {"scope": "denoise", "placement": "projected"}, 78 * GIB, 15.90),
+        ("wan_a14b_24gb", {"random_encoders": True}, 24 * 10**9, 19.58),
+        ("wan_1_3b", {}, 17.88 * GIB, 16.55),
+        ("hunyuan_trim", {}, 43.14 * GIB, 40.56),
+        ("wan_fastest", {"scope": "denoise"}, 14.41 * GIB, 13.80),
+        ("wan_i2v_sparse", {"scope": "denoise"}, 28.93 * GIB, 27.59),
     ],
 )
 def test_the_footprint_is_near_an_h100s_with_room_and_under_a_limit(preset, values, room, footprint_gib):
@@ -96,10 +103,20 @@ def test_the_footprint_is_near_an_h100s_with_room_and_under_a_limit(preset, valu
 
 @pytest.mark.parametrize(
     ("preset", "scope", "too_little_gib", "enough_gib"),
-    [("wan_sparse", "denoise", 12.96, 14.42), ("cogvideox_fast", "pipeline", 10.35, 11.09)],
+    [
+        ("wan_sparse", "denoise", 12.96, 14.42),
+        ("cogvideox_fast", "pipeline", 10.35, 11.09),
+        ("ltx_fast", "forward", 26.43, 28.76),
+    ],
 )
 def test_the_need_lies_between_limits_under_which_a_run_failed_and_succeeded(preset, scope, too_little_gib, enough_gib):
     assert too_little_gib < estimated(preset, weights="random", scope=scope).needed_bytes / GIB <= enough_gib
+
+
+@pytest.mark.parametrize(("quantize", "on_host"), [("none", False), ("fp8", True)])
+def test_weights_that_barely_fit_wait_on_the_host_if_they_are_to_be_quantised(quantize, on_host):
+    plan = preflight(load_preset("ltx_fast"), {"weights": "random", "quantize": quantize}, H100)
+    assert loads_on_the_host(plan.actual, plan.model, int(27.52 * GIB)) == on_host
 
 
 def test_freed_blocks_join_within_a_segment_and_never_across_two():
@@ -204,7 +221,7 @@ def test_fp8_attention_on_another_card_is_refused_with_what_runs_there(capsys, c
     assert fit(capsys, f"--preset wan_sparse --card '{card}' --attention_provider {flags}")["footprint_bytes"]
 
 
-@pytest.mark.parametrize("preset", ["wan_14b_24gb", "wan_i2v_24gb"])
+@pytest.mark.parametrize("preset", ["wan_14b_24gb", "wan_i2v_24gb", "wan_a14b_24gb"])
 def test_a_streamed_preset_fits_its_card_and_states_the_host_memory_that_fit_finds(capsys, preset):
     found = fit(capsys, f"--preset {preset} --card 24GB")
     assert (found["fits"], found["losses"]) == (True, [])
