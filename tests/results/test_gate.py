@@ -211,6 +211,8 @@ def test_a_name_prefers_the_plainest_run_and_shows_its_flags(capsys):
     quantised = run_with(weights="random", quantize="fp8")
     for command in ("show", "compare"):
         assert "ran with --weights random --quantize fp8" in call(capsys, command, "wan_stock")[1]
+    reseeded, _ = run_with(seed=7), run_with(seed=7, fuse_qkv=True)
+    assert find_run("wan_stock").id == reseeded.id
     drawn, _ = run_with(weights="random"), run_with(fuse_qkv=True)
     assert (quantised.id != drawn.id, find_run("wan_stock").id) == (True, drawn.id)
     plain, _ = run_with(), run_with(weights="random")

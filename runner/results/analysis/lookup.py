@@ -9,7 +9,7 @@ from runner.results.store.result import Result
 from vidbench.errors import Refusal, nearest
 from vidbench.home import runs_folder
 from vidbench.settings.declaring import MEASUREMENT, SOURCE
-from vidbench.settings.schema import SETTINGS
+from vidbench.settings.schema import SETTINGS, TECHNIQUES
 from vidbench.settings.values import canonical
 
 
@@ -64,6 +64,8 @@ def _is_comparable(run: Result) -> bool:
 
 
 def _distance_from_preset(run: Result) -> int:
-    """0 without flags, 1 if they only say where and how to measure, and 2 if they change what is measured."""
+    """0 without flags, 1 if they only say where and how to measure, 3 if one sets a technique, and else 2."""
     names = [name for name in re.findall(r"(?:^| )--(\w+)", run.overrides) if name in SETTINGS]
+    if any(name in TECHNIQUES for name in names):
+        return 3
     return max((1 if SETTINGS[name].group in (SOURCE, MEASUREMENT) else 2 for name in names), default=0)
